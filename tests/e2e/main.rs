@@ -17,4 +17,5 @@ mod postgres_intake;
 mod publishing;
 mod queue;
 mod reading;
+mod released;
 mod webhooks;

@@ -1,5 +1,6 @@
 //! Real Ethereum nodes, as child processes.
 
+use std::path::Path;
 use std::process::Stdio;
 
 use ethers_providers::{Http, Provider};
@@ -28,9 +29,18 @@ pub struct Node {
 impl Node {
     /// With `finalized` two blocks behind.
     pub async fn anvil(mining: Mining) -> Self {
+        Self::anvil_with(mining, &[]).await
+    }
+
+    /// Goes on from a chain that anvil has saved.
+    pub async fn anvil_with_chain(file: &Path) -> Self {
+        Self::anvil_with(Mining::EverySecond, &["--load-state", file.to_str().unwrap()]).await
+    }
+
+    async fn anvil_with(mining: Mining, args: &[&str]) -> Self {
         let (port, dir) = (free_port(), tempfile::tempdir().unwrap());
         let mut command = Command::new(l1w::dev::anvil::locate().await.unwrap());
-        command.args([
+        command.args(args).args([
             "--quiet",
             "--hardfork=osaka",
             "--enable-tx-gas-limit",

@@ -61,6 +61,10 @@ impl Stack {
         for (name, contents) in files {
             fs::write(dir.path().join(name), contents).unwrap();
         }
+        Self::start_in(dir, args).await
+    }
+
+    pub async fn start_in(dir: TempDir, args: &[&str]) -> Self {
         // The same port after each restart.
         let port = free_port().to_string();
         let args: Vec<_> =
