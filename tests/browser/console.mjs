@@ -1,12 +1,16 @@
 // Drives the console in Chromium, against a fresh `l1w dev` at L1W_URL whose network `local` has
 // EXPLORER as its explorer_url.
 
-/** @import { Locator } from "playwright-core" */
+/** @import { Locator, Request } from "playwright-core" */
 import assert from "node:assert/strict";
-import { readFile } from "node:fs/promises";
+import { createHash } from "node:crypto";
+import { mkdtemp, readFile, rm, truncate, writeFile } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { chromium } from "playwright-core";
 
 const EXPLORER = "https://explorer.example/tx/";
+const REPEAT = "was published before";
 const HOSTILE = `"'><script>window.ran=1</script><img src=x onerror="window.ran=1">&amp;/../?#`;
 
 const { L1W_URL, L1W_API_KEY, CHROMIUM } = process.env;
@@ -24,7 +28,8 @@ const browser = await chromium.launch({
     "--no-first-run",
   ],
 });
-const context = await browser.newContext();
+const scratch = await mkdtemp(join(tmpdir(), "l1w-console-"));
+const context = await browser.newContext({ permissions: ["clipboard-read", "clipboard-write"] });
 context.setDefaultTimeout(15_000);
 const page = await context.newPage();
 
@@ -51,6 +56,9 @@ const networks = page.locator("#networks");
 const jobPanel = page.locator("#job");
 const keyInput = page.getByLabel("API key");
 const textInput = page.getByRole("textbox", { name: "Text" });
+const modeChoice = page.getByLabel("Mode");
+const result = page.locator("#payload-result");
+const lineEnds = page.locator("#line-ends");
 
 /** @param {string} name */
 function button(name) {
@@ -87,6 +95,72 @@ async function signIn(key) {
 async function find(idOrKey) {
   await page.getByLabel("Job id or idempotency key").fill(idOrKey);
   await button("Find").click();
+}
+
+/** @param {string | Buffer} bytes */
+function sha256(bytes) {
+  return createHash("sha256").update(bytes).digest("hex");
+}
+
+async function jobCount() {
+  return (await read("/v1/jobs")).jobs.length;
+}
+
+/** Publishes what the form holds, and gives the job's id. @param {string} message */
+async function publish(message = "Accepted.") {
+  const [response] = await Promise.all([
+    page.waitForResponse((response) => response.url() === `${origin}/v1/jobs` && response.ok()),
+    button("Publish").click(),
+  ]);
+  await shows(result, message);
+  return (await response.json()).id;
+}
+
+/** The hash in the receipt of a job that is on show. @param {string} id */
+async function receiptHash(id) {
+  await page.locator(`[data-receipt="${id}"]`).waitFor();
+  return (await read(`/v1/jobs/${id}/receipt`)).sha256;
+}
+
+/** The bodies that the page posts during `steps`. @param {() => Promise<unknown>} steps */
+async function postedDuring(steps) {
+  /** @type {unknown[]} */
+  const bodies = [];
+  /** @param {Request} request */
+  const keep = (request) => request.method() === "POST" && bodies.push(request.postDataJSON());
+  page.on("request", keep);
+  await steps();
+  page.off("request", keep);
+  return bodies;
+}
+
+/** Replaces the text by way of the clipboard. @param {string} text */
+async function paste(text) {
+  await page.evaluate((text) => navigator.clipboard.writeText(text), text);
+  await textInput.press("ControlOrMeta+a");
+  await textInput.press("ControlOrMeta+v");
+}
+
+/** @param {string} text */
+async function drop(text) {
+  await textInput.clear();
+  const box = await textInput.boundingBox();
+  assert(box);
+  const data = { items: [{ mimeType: "text/plain", data: text }], dragOperationsMask: 1 };
+  const devtools = await context.newCDPSession(page);
+  for (const type of /** @type {const} */ (["dragEnter", "dragOver", "drop"])) {
+    await devtools.send("Input.dispatchDragEvent", { type, x: box.x + 20, y: box.y + 20, data });
+  }
+  await devtools.detach();
+}
+
+/** @param {Buffer} bytes @param {number} size Zeros, which take no disk, make up the rest. */
+async function chooseFile(bytes, size = bytes.length) {
+  const path = join(scratch, crypto.randomUUID());
+  await writeFile(path, bytes);
+  await truncate(path, size);
+  await page.getByLabel("Source").selectOption("file");
+  await page.getByLabel("File", { exact: true }).setInputFiles(path);
 }
 
 function storage() {
@@ -127,7 +201,7 @@ try {
   await check("a hostile payload is quoted, published once and confirmed", async () => {
     await textInput.fill(HOSTILE);
     await button("Quote").click();
-    await shows(page.locator("#payload-result"), /About [\d,]+ gas/);
+    await shows(result, /About [\d,]+ gas/);
     assert.deepEqual((await read("/v1/jobs")).jobs, []);
 
     await button("Publish").dblclick();
@@ -150,8 +224,7 @@ try {
     ]);
     const receipt = JSON.parse(await readFile(await download.path(), "utf8"));
     assert.deepEqual(receipt, await read(`/v1/jobs/${job.id}/receipt`));
-    const digest = await crypto.subtle.digest("SHA-256", Buffer.from(HOSTILE));
-    assert(receipt.sha256.endsWith(Buffer.from(digest).toString("hex")));
+    assert.equal(receipt.sha256, sha256(HOSTILE));
   });
 
   await check("hostile text is looked up as a key, intact", async () => {
@@ -239,7 +312,156 @@ try {
     assert(!(await page.content()).includes(job.id));
     assert.deepEqual(await storage(), { tab: [], lasting: 0 });
   });
+
+  await page.setViewportSize({ width: 1280, height: 800 });
+  await signIn(apiKey);
+
+  await check("a lost answer, then a reload, a sign-in or a new tab, makes one job", async () => {
+    const before = await jobCount();
+    await page.route(`${origin}/v1/jobs`, async (route) => {
+      await route.fetch();
+      await route.abort();
+    });
+    await textInput.fill("only once");
+    await button("Publish").click();
+    await shows(page.getByRole("alert"), "did not answer");
+    assert.equal(await jobCount(), before + 1);
+    await page.unrouteAll();
+
+    await page.reload();
+    await shows(networks, "Balance");
+    await textInput.fill("only once");
+    await publish(REPEAT);
+
+    await button("Sign out").click();
+    await signIn(apiKey);
+    await textInput.fill("only once");
+    await publish(REPEAT);
+
+    const tab = await context.newPage();
+    await tab.goto(`${origin}/console`);
+    await tab.getByLabel("API key").fill(apiKey);
+    await tab.getByRole("button", { name: "Sign in" }).click();
+    await tab.getByRole("textbox", { name: "Text" }).fill("only once");
+    await tab.getByRole("button", { name: "Publish" }).click();
+    await shows(tab.getByRole("status"), REPEAT);
+    await tab.close();
+    assert.equal(await jobCount(), before + 1);
+    assert.deepEqual(await storage(), { tab: [apiKey], lasting: 0 });
+
+    await modeChoice.selectOption("anchor");
+    await publish();
+    assert.equal(await jobCount(), before + 2);
+  });
+
+  await check("a text whose job was cancelled is published, once", async () => {
+    const before = await jobCount();
+    // A real cancellation would race with the batcher, so the first key gets its answer here.
+    /** @type {string | undefined} */
+    let cancelledKey;
+    await page.route(`${origin}/v1/jobs`, (route) => {
+      const key = route.request().headers()["idempotency-key"];
+      cancelledKey ??= key;
+      return key === cancelledKey ? route.fulfill({ status: 410, json: {} }) : route.continue();
+    });
+    for (const message of ["Accepted.", REPEAT]) {
+      await page.reload();
+      await shows(networks, "Balance");
+      await textInput.fill("second thoughts");
+      await publish(message);
+    }
+    assert.equal(await jobCount(), before + 1);
+  });
+
+  await check("an anchor sends only its hash, to quote and to publish", async () => {
+    await modeChoice.selectOption("anchor");
+    await textInput.fill("a secret");
+    const bodies = await postedDuring(async () => {
+      await button("Quote").click();
+      await shows(result, "About");
+      await publish();
+    });
+    const digest = sha256("a secret");
+    assert.deepEqual(bodies, [
+      { network: "local", mode: "anchor", items: [{ digest }] },
+      { network: "local", mode: "anchor", digest },
+    ]);
+  });
+
+  await check("a paste or a drop keeps its CRs, and an edit says that they are lost", async () => {
+    await modeChoice.selectOption("anchor");
+    for (const enter of [paste, drop]) {
+      const text = `${enter.name}\r\ncafé\rend\r\n`;
+      await enter(text);
+      assert.equal(await receiptHash(await publish()), sha256(text));
+      await shows(lineEnds, "sent as pasted");
+    }
+    await textInput.press("ControlOrMeta+End");
+    await textInput.press("x");
+    await shows(lineEnds, /LF alone.*A file/);
+
+    await paste("same\r\nlines");
+    await paste("same\nlines");
+    assert.equal(await lineEnds.innerText(), "");
+    assert.deepEqual(await postedDuring(publish), [
+      { network: "local", mode: "anchor", digest: sha256("same\nlines") },
+    ]);
+  });
+
+  await check("a file is used in place of the text, byte for byte", async () => {
+    const bytes = Buffer.from("\xef\xbb\xbfone\r\ntwo\r\n\x00\xff", "latin1");
+    await textInput.fill("not this");
+    await chooseFile(bytes);
+    assert.equal(await textInput.isVisible(), false);
+    const items = { embed: { data: bytes.toString("base64") }, anchor: { digest: sha256(bytes) } };
+    for (const [mode, item] of Object.entries(items)) {
+      await modeChoice.selectOption(mode);
+      const bodies = await postedDuring(async () => {
+        assert.equal(await receiptHash(await publish()), sha256(bytes));
+      });
+      assert.deepEqual(bodies, [{ network: "local", mode, ...item }]);
+    }
+  });
+
+  await check("a file that is empty or too large is refused, and not sent", async () => {
+    for (const { mode, size, message } of [
+      { mode: "embed", size: 0, message: "empty" },
+      { mode: "embed", size: 256 * 1024 + 1, message: "over 256 KiB" },
+      { mode: "anchor", size: 256 * 1024 * 1024 + 1, message: "l1w embed --anchor" },
+    ]) {
+      await modeChoice.selectOption(mode);
+      await chooseFile(Buffer.of(), size);
+      const bodies = await postedDuring(async () => {
+        await button("Publish").click();
+        await shows(page.getByRole("alert"), message);
+      });
+      assert.deepEqual(bodies, []);
+    }
+    await modeChoice.selectOption("embed");
+    await chooseFile(Buffer.of(), 256 * 1024);
+    await publish();
+  });
+
+  await check("a page that cannot hash, as over plain HTTP, sends nothing", async () => {
+    await page.reload();
+    await shows(networks, "Balance");
+    await page.evaluate(() => Reflect.deleteProperty(Crypto.prototype, "subtle"));
+    await textInput.fill("another secret");
+    for (const [mode, action] of [
+      ["anchor", "Quote"],
+      ["anchor", "Publish"],
+      ["embed", "Publish"],
+    ]) {
+      await modeChoice.selectOption(mode);
+      const bodies = await postedDuring(async () => {
+        await button(action).click();
+        await shows(page.getByRole("alert"), "HTTPS");
+      });
+      assert.deepEqual(bodies, []);
+    }
+  });
 } finally {
   for (const fault of faults) console.error(fault);
   await browser.close();
+  await rm(scratch, { recursive: true });
 }

@@ -3,7 +3,7 @@
 /**
  * @typedef {{ gas: number, fee: string }} Cost
  * @typedef {Cost & { gas_unbatched: number }} Quote
- * @typedef {{ network: string, mode: string, text: string }} Payload
+ * @typedef {{ network: string, mode: string, content: Blob }} Payload
  *
  * @typedef {object} Network
  * @property {string} name
@@ -54,6 +54,11 @@
 
 const KEY_ITEM = "l1w-api-key";
 const TIMEOUT_MS = 30_000;
+const MAX_EMBED_KIB = 256;
+/** A browser hashes only what it holds whole in memory. */
+const MAX_ANCHOR_MIB = 256;
+/** Ends the search for a key if something on the way answers 410 to everything. */
+const MAX_KEYS = 100;
 
 let signedIn = new AbortController();
 
@@ -158,26 +163,81 @@ export async function receipt(id) {
   return (await call(`/v1/jobs/${encodeURIComponent(id)}/receipt`)).blob();
 }
 
-/** @param {Payload} payload @returns {Promise<Quote>} */
-export async function quote({ network, mode, text }) {
-  return (await call("/v1/quote", { network, mode, items: [{ text }] })).json();
+/** @param {Payload} payload */
+async function bytesOf({ mode, content }) {
+  if (content.size === 0) throw new Error("That is empty. A payload has at least one byte.");
+  if (mode === "embed" && content.size > MAX_EMBED_KIB * 1024) {
+    throw new Error(`That is over ${MAX_EMBED_KIB} KiB, too large to embed. Anchor it instead.`);
+  }
+  if (content.size > MAX_ANCHOR_MIB * 1024 * 1024) {
+    throw new Error(
+      `That is over ${MAX_ANCHOR_MIB} MiB, too large to hash in a browser. ` +
+        "Use “l1w embed --anchor FILE”, which takes any size.",
+    );
+  }
+  const buffer = await content.arrayBuffer().catch(() => {
+    throw new Error(
+      "The file could not be read. If it has changed, choose it again. " +
+        "If memory is short, use “l1w embed --anchor FILE”.",
+    );
+  });
+  return new Uint8Array(buffer);
 }
 
-/** @type {Map<string, string>} */
-const idempotencyKeys = new Map();
+/** @param {Uint8Array<ArrayBuffer>} bytes */
+async function sha256(bytes) {
+  if (!crypto.subtle) {
+    throw new Error(
+      "Nothing was sent: this needs a hash, which a browser will not make over plain HTTP. " +
+        "Open the console over HTTPS or on localhost, or use “l1w embed”.",
+    );
+  }
+  const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", bytes));
+  return Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
 
 /**
- * A payload keeps its key for as long as the page is open, so a double click or a retry is safe.
+ * An anchor's bytes never leave the browser.
+ * @param {string} mode
+ * @param {Uint8Array<ArrayBuffer>} bytes
+ * @returns {Promise<{ digest?: string, data?: string }>}
+ */
+async function itemOf(mode, bytes) {
+  if (mode === "anchor") return { digest: await sha256(bytes) };
+  return { data: btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join("")) };
+}
+
+/** @param {Payload} payload @returns {Promise<Quote>} */
+export async function quote(payload) {
+  const { signal } = signedIn;
+  const { network, mode } = payload;
+  const item = await itemOf(mode, await bytesOf(payload));
+  signal.throwIfAborted();
+  return (await call("/v1/quote", { network, mode, items: [item] })).json();
+}
+
+/**
+ * The idempotency key comes from the content, so a repeat is safe from any tab at any time. A
+ * cancelled job's key stays used, so keys are numbered, and a repeat skips the same ones.
  * @param {Payload} payload
  * @returns {Promise<{ job: Job, isRepeat: boolean }>}
  */
 export async function publish(payload) {
-  const content = JSON.stringify(payload);
-  // Not randomUUID, which a page served over plain HTTP lacks.
-  const key =
-    idempotencyKeys.get(content) ??
-    `console-${crypto.getRandomValues(new BigUint64Array(2)).join("-")}`;
-  idempotencyKeys.set(content, key);
-  const response = await call("/v1/jobs", payload, { "Idempotency-Key": key });
-  return { job: await response.json(), isRepeat: response.status === 200 };
+  const { signal } = signedIn;
+  const { network, mode } = payload;
+  const bytes = await bytesOf(payload);
+  const item = await itemOf(mode, bytes);
+  const stem = `console/${network.toLowerCase()}/${mode}/${item.digest ?? (await sha256(bytes))}`;
+  // Reading a file takes time, in which somebody else may have signed in.
+  signal.throwIfAborted();
+  for (let number = 0; number < MAX_KEYS; number++) {
+    try {
+      const headers = { "Idempotency-Key": `${stem}/${number}` };
+      const response = await call("/v1/jobs", { network, mode, ...item }, headers);
+      return { job: await response.json(), isRepeat: response.status === 200 };
+    } catch (error) {
+      if (!(error instanceof ApiError && error.status === 410)) throw error;
+    }
+  }
+  throw new Error(`This was cancelled ${MAX_KEYS} times. Publish it with “l1w embed”.`);
 }

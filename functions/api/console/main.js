@@ -10,6 +10,10 @@ import { networkCard } from "./overview.js";
 const OVERVIEW_INTERVAL_MS = 5000;
 const JOB_INTERVAL_MS = 2000;
 const KEY_REFUSED = "That API key was refused.";
+const CR_KEPT = "The paste has CR characters. They are sent as pasted, unless you edit the text.";
+const CR_LOST =
+  "This box drops the CR characters of a paste, so these lines are sent ending in LF alone. " +
+  "For a receipt that matches a file, set Source to “A file” and choose it.";
 
 const signInForm = byId("sign-in", HTMLFormElement);
 const keyInput = byId("api-key", HTMLInputElement);
@@ -21,6 +25,8 @@ const networkCards = byId("networks", HTMLElement);
 const recentJobs = byId("recent-jobs", HTMLElement);
 const payloadForm = byId("payload", HTMLFormElement);
 const networkChoice = byId("payload-network", HTMLSelectElement);
+const sourceChoice = byId("payload-source", HTMLSelectElement);
+const textInput = byId("payload-text", HTMLTextAreaElement);
 const payloadResult = byId("payload-result", HTMLElement);
 const payloadError = byId("payload-error", HTMLElement);
 const jobPanel = byId("job", HTMLElement);
@@ -30,6 +36,10 @@ const jobError = byId("job-error", HTMLElement);
 let networks = [];
 /** The job on show, while it can still change. @type {string | null} */
 let followedJob = null;
+/** The last text pasted or dropped, as it was before the textarea turned CRLF and CR into LF. */
+let lastPaste = "";
+/** Outlasts the paste itself, because an undo can bring that back. */
+let wasCrPasted = false;
 
 /** @param {string} name */
 function networkNamed(name) {
@@ -64,6 +74,9 @@ function signOut(why) {
   api.forgetKey();
   followedJob = null;
   for (const form of document.forms) form.reset();
+  lastPaste = "";
+  wasCrPasted = false;
+  showSource();
   for (const message of document.querySelectorAll(".error, .notice")) render(message);
   for (const view of [networkCards, networkChoice, recentJobs, jobPanel]) render(view);
   render(signInError, why);
@@ -127,6 +140,38 @@ async function downloadReceipt(id) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
+/** @param {DataTransfer | null} transfer */
+function rememberPaste(transfer) {
+  lastPaste = transfer?.getData("text/plain") || lastPaste;
+  wasCrPasted ||= lastPaste.includes("\r");
+}
+
+function isJustThePaste() {
+  return lastPaste.replace(/\r\n?/g, "\n") === textInput.value;
+}
+
+function lineEndNotice() {
+  if (isJustThePaste()) return lastPaste.includes("\r") ? CR_KEPT : null;
+  return wasCrPasted && textInput.value.includes("\n") ? CR_LOST : null;
+}
+
+/** Only the source that would be sent is on show. */
+function showSource() {
+  const isFile = sourceChoice.value === "file";
+  byId("text-field", HTMLElement).hidden = isFile;
+  byId("file-field", HTMLElement).hidden = !isFile;
+  render(byId("line-ends", HTMLElement), isFile ? null : lineEndNotice());
+}
+
+function chosenContent() {
+  if (sourceChoice.value === "text") {
+    return new Blob([isJustThePaste() ? lastPaste : textInput.value]);
+  }
+  const file = byId("payload-file", HTMLInputElement).files?.[0];
+  if (!file) throw new Error("Choose a file first.");
+  return file;
+}
+
 /** @param {Payload} payload */
 async function quote(payload) {
   const { gas, fee, gas_unbatched } = await api.quote(payload);
@@ -139,7 +184,9 @@ async function quote(payload) {
 /** @param {Payload} payload */
 async function publish(payload) {
   const { job, isRepeat } = await api.publish(payload);
-  render(payloadResult, isRepeat ? "Already accepted. It is published only once." : "Accepted.");
+  const when = format.time(job.accepted_at);
+  const repeat = `This was published before (accepted ${when}), and will not be again.`;
+  render(payloadResult, isRepeat ? repeat : "Accepted.");
   await Promise.all([openJob(job.id), refreshOverview()]);
 }
 
@@ -176,15 +223,21 @@ function repeatWhileVisible(interval, refresh) {
 
 api.keyEvents.addEventListener("refused", () => signOut(KEY_REFUSED));
 signOutButton.addEventListener("click", () => signOut(null));
-payloadForm.addEventListener("input", () => render(payloadResult));
+textInput.addEventListener("paste", ({ clipboardData }) => rememberPaste(clipboardData));
+textInput.addEventListener("drop", ({ dataTransfer }) => rememberPaste(dataTransfer));
+payloadForm.addEventListener("input", () => {
+  render(payloadResult);
+  render(payloadError);
+  showSource();
+});
 onSubmit(signInForm, () => reportingTo(signInError, signIn));
 onSubmit(byId("find-job", HTMLFormElement), findJob);
 onSubmit(payloadForm, ({ submitter }) => {
   const send = submitter?.id === "publish" ? publish : quote;
   const mode = byId("payload-mode", HTMLSelectElement).value;
-  const text = byId("payload-text", HTMLTextAreaElement).value;
+  const network = networkChoice.value;
   render(payloadResult);
-  reportingTo(payloadError, () => send({ network: networkChoice.value, mode, text }));
+  reportingTo(payloadError, () => send({ network, mode, content: chosenContent() }));
 });
 onClickOf(recentJobs, "data-open", async (id) => {
   await openJob(id);
