@@ -184,37 +184,3 @@ async fn an_anchor_that_is_repeated_after_a_restore_is_found_under_its_first_roo
     }
     assert_eq!(restored.receipt(&tenant, id).await.unwrap(), Some(receipt));
 }
-
-/// The items are those of a stack of the first release, caught with a job in each state.
-#[tokio::test(start_paused = true)]
-async fn a_table_of_format_1_opens_whole() {
-    use l1w_engine::model::{Batch, LaneRecord, NetworkRecord};
-    let world = World::calm();
-    let items: Vec<serde_json::Value> = include_str!("format-1.jsonl")
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect();
-    world.replace_state_table(items.clone().into());
-    let (engine, records) = (&world.auditor, world.auditor.records());
-    for key in items.iter().map(|item| item["pk"]["S"].as_str().unwrap()) {
-        match key.split_once('#').unwrap().0 {
-            "batch" => {
-                assert!(records.get::<Batch>(key).await.unwrap().unwrap().report().is_some())
-            }
-            "lane" => {
-                assert_eq!(records.get::<LaneRecord>(key).await.unwrap().unwrap().next_nonce, 4)
-            }
-            "network" => assert!(records.get::<NetworkRecord>(key).await.unwrap().unwrap().paused),
-            _ => {}
-        }
-    }
-    let filter = l1w_engine::JobFilter {
-        accepted: 0..u64::MAX,
-        cursor: None,
-        limit: 9,
-        wants: Box::new(|_| true),
-    };
-    let jobs = engine.list_jobs(&Default::default(), &filter).await.unwrap().jobs;
-    let parts = jobs.iter().map(|job| (job.tx_hashes.len(), job.cost.is_some()));
-    assert_eq!(Vec::from_iter(parts), [(0, false), (1, false), (2, true), (1, true), (1, true)]);
-}

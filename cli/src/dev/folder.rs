@@ -17,7 +17,6 @@ pub struct DevInfo {
     pub api_url: String,
     pub api_key: String,
     pub rpc_urls: Vec<String>,
-    #[serde(default)]
     pub bitcoin_rpc_urls: Vec<String>,
     pub senders: Vec<String>,
     pub aws_endpoint: String,

@@ -17,7 +17,7 @@ use rustack_sqs_core::config::SqsConfig;
 use rustack_sqs_core::handler::RustackSqsHandler;
 use rustack_sqs_core::provider::RustackSqs;
 use rustack_sqs_http::service::{SqsHttpConfig, SqsHttpService};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::runtime::Runtime;
 
 use super::folder::Folder;
@@ -85,25 +85,11 @@ impl Servers {
 
 fn create_tables(template: &Template, database: &Database) -> Result<()> {
     for request in template.table_requests() {
-        let Some(table) =
-            database.get_table_metadata(request["TableName"].as_str().unwrap_or_default())?
-        else {
+        if database.get_table_metadata(request["TableName"].as_str().unwrap_or_default())?.is_none()
+        {
             database.create_table(serde_json::from_value(request.clone())?)?;
             if request.get("TimeToLiveSpecification").is_some() {
                 database.update_time_to_live(serde_json::from_value(request)?)?;
-            }
-            continue;
-        };
-        // As a deploy does, for the tables of an earlier release.
-        let present: Vec<Value> =
-            serde_json::from_str(table.gsi_definitions.as_deref().unwrap_or("[]"))?;
-        for index in request["GlobalSecondaryIndexes"].as_array().into_iter().flatten() {
-            if present.iter().all(|other| other["IndexName"] != index["IndexName"]) {
-                database.update_table(serde_json::from_value(json!({
-                    "TableName": request["TableName"],
-                    "AttributeDefinitions": request["AttributeDefinitions"],
-                    "GlobalSecondaryIndexUpdates": [{"Create": index}],
-                }))?)?;
             }
         }
     }

@@ -42,7 +42,6 @@ END $$;
 
 CREATE SEQUENCE IF NOT EXISTS l1w_change_seq;
 
-DROP FUNCTION IF EXISTS l1w_emit(text, text, text, jsonb, jsonb, jsonb);
 CREATE OR REPLACE FUNCTION l1w_emit(network text, mode text, source text, op text, key jsonb, old jsonb, new jsonb)
 RETURNS void LANGUAGE sql SET search_path FROM CURRENT AS $$
     INSERT INTO l1w_outbox (id, network, mode, data)

@@ -95,9 +95,9 @@ impl Reader {
     }
 }
 
-/// The values that a tenant's jobs have as `tenant`. Those of format 1 have no shard.
+/// The values that a tenant's jobs have as `tenant`.
 pub fn tenant_partitions(tenant: &Tenant) -> impl Iterator<Item = String> {
-    (0..TENANT_SHARDS).map(move |shard| format!("{tenant}#{shard}")).chain([tenant.to_string()])
+    (0..TENANT_SHARDS).map(move |shard| format!("{tenant}#{shard}"))
 }
 
 pub fn tenant_in(partition: &str) -> Option<Tenant> {

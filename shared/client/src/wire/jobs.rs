@@ -140,10 +140,8 @@ impl JobStatus {
 pub struct Job {
     pub id: Uuid,
     pub network: String,
-    #[serde(default)]
     pub mode: Mode,
     /// What it puts on chain: plain, anchor_root, change_event or dataset_change.
-    #[serde(default)]
     pub kind: String,
     pub status: JobStatus,
     /// Why it waits: batching, fee_above_cap, budget_spent, insufficient_funds, nodes_unreachable,

@@ -75,6 +75,6 @@ pub struct BatchOverview {
     pub block_number: Option<u64>,
     /// Once CONFIRMED.
     pub cost: Option<Cost>,
-    /// At one transaction a job, uncompressed; 0 if that was not recorded.
+    /// At one transaction a job, uncompressed.
     pub gas_unbatched: u64,
 }

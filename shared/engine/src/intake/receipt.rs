@@ -4,9 +4,7 @@ use l1w_format::Place;
 use l1w_format::anchor::{self, Node};
 use l1w_format::receipt::{self, Proof, Receipt, Transaction};
 
-use crate::model::{
-    Batch, Digest, Job, JobId, JobState, Millis, Moments, NetworkRecord, Origin, Stamp, Tenant,
-};
+use crate::model::{Batch, Digest, Job, JobId, JobState, Millis, Moments, NetworkRecord, Tenant};
 use crate::{Engine, Error, Result};
 
 impl Engine {
@@ -24,7 +22,7 @@ impl Engine {
         let Some(job) = job.filter(|job| job.tenant == *tenant) else { return Ok(None) };
         let batch = match &job.state {
             JobState::Claimed(claim) => Some(claim.batch),
-            JobState::Confirmed(stamp) => stamp.origin.as_ref().and_then(|origin| origin.batch),
+            JobState::Confirmed(stamp) => stamp.origin.batch,
             JobState::Waiting | JobState::Cancelled => None,
         };
         let found = self
@@ -53,10 +51,7 @@ impl Engine {
         let Some(stamp) = stamp else { return Ok(None) };
         let network =
             self.records().require::<NetworkRecord>(&NetworkRecord::key_of(&job.network)).await?;
-        let origin = match stamp.origin.clone() {
-            Some(origin) => origin,
-            None => self.find_origin(&network, &stamp).await?,
-        };
+        let origin = stamp.origin;
         let transaction = |(hash, Place { block, position }): (crate::model::Hash, _)| {
             Transaction { hash: hash.0, block, position }
         };
@@ -83,32 +78,5 @@ impl Engine {
             .and_then(|place| anchor::root_and_path(&leaves, place));
         let (_, path) = found.filter(|(found, _)| *found == root.0).ok_or_else(damaged)?;
         Ok(Some(Proof { salt, path }))
-    }
-
-    /// A stamp of format 1 has only hashes and the last block, so a node is asked for the rest.
-    async fn find_origin(&self, record: &NetworkRecord, stamp: &Stamp) -> Result<Origin> {
-        let gone = || {
-            Error::Refused(
-                "the job's network has left the settings, and its receipt needs a node".into(),
-            )
-        };
-        let chain = &self.network(&record.name).ok_or_else(gone)?.chain;
-        'lanes: for sender in &record.lanes {
-            let mut places = Vec::new();
-            for hash in stamp.tx_hashes.iter().map(std::slice::from_ref) {
-                let mined = match chain.inclusion(sender, hash, Some(stamp.block)).await? {
-                    None => chain.inclusion(sender, hash, None).await?,
-                    mined => mined,
-                };
-                let Some(mined) = mined else { continue 'lanes };
-                places.push(Place { block: mined.block, position: mined.position });
-            }
-            if let Some(first) = places.first()
-                && chain.frame_at(sender, *first).await?.is_some()
-            {
-                return Ok(Origin { sender: sender.clone(), places, root: None, batch: None });
-            }
-        }
-        Err(Error::Nodes("none knows the job's transactions".into()))
     }
 }

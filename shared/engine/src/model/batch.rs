@@ -25,12 +25,9 @@ pub struct Batch {
     pub wasted: Cost,
     /// Present if a copy of it is stored, so that it can join the lane's context.
     pub offer: Option<Offer>,
-    #[serde(default)]
     pub anchors: Option<Anchors>,
     /// What its members would cost at one transaction each.
-    #[serde(default)]
     pub gas_unbatched: u64,
-    #[serde(default)]
     pub moments: Moments,
 }
 
@@ -182,7 +179,7 @@ impl Batch {
             block: mined.iter().map(|part| part.block).max()?,
             tx_hashes: mined.iter().map(|part| part.tx_hash.clone()).collect(),
             index: self.index_of(claim),
-            origin: Some(Origin {
+            origin: Origin {
                 sender: self.lane.sender.clone(),
                 places: mined
                     .iter()
@@ -190,7 +187,7 @@ impl Batch {
                     .collect(),
                 root: self.anchors.map(|anchors| anchors.root),
                 batch: Some(self.id),
-            }),
+            },
             cost: share(cost, start..start + size, self.candidate_bytes - bytes(&self.excluded)),
         })
     }

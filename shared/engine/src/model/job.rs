@@ -56,9 +56,7 @@ pub struct Stamp {
     pub block: u64,
     pub index: usize,
     pub cost: Cost,
-    /// None in items of format 1.
-    #[serde(default)]
-    pub origin: Option<Origin>,
+    pub origin: Origin,
 }
 
 /// What a receipt needs beside the hashes.

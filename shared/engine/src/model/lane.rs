@@ -20,7 +20,6 @@ pub struct LaneRecord {
     pub audited_block: u64,
     /// The nonce of an unknown transaction in the pool, and the block at which it was noticed.
     pub stranger: Option<(u64, u64)>,
-    #[serde(default)]
     pub purse: Purse,
     pub ledger: Ledger,
     pub memory: Memory,
@@ -32,7 +31,6 @@ pub struct LaneRecord {
     pub shrunk: Option<(usize, Millis)>,
     pub last_seal: Option<(Millis, Role)>,
     /// The batch of that seal, which the index may not show yet.
-    #[serde(default)]
     pub last_sealed: Option<BatchId>,
     pub last_final: Option<Inclusion>,
     pub halt: Option<Halt>,
@@ -63,7 +61,6 @@ pub struct Halt {
     /// Recovery uses up the nonces below this, on which forgotten transactions may yet land.
     pub fence: Option<u64>,
     /// The latest block when recovery began. All that was forgotten was signed by then.
-    #[serde(default)]
     pub fenced_at: Option<u64>,
 }
 

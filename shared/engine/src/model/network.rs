@@ -51,7 +51,6 @@ pub struct NetworkRecord {
     /// The blobs that hold a recovery's matches, between deciding and applying them.
     pub matches: Option<Vec<String>>,
     /// A final block from about when it was first used, before which no later lane has published.
-    #[serde(default)]
     pub first_block: Option<(u64, Hash)>,
 }
 

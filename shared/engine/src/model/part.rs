@@ -41,7 +41,6 @@ pub enum Progress {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Live {
     pub nonce: u64,
-    #[serde(default)]
     pub stake: Stake,
     pub newest: Attempt,
     /// They are never sent again, so their signatures are not kept.

@@ -71,7 +71,7 @@ impl LaneRun<'_> {
             let cost = self.cost_of(&whole.origins).await?;
             let (root, leaves) = self.anchors_of(&entries).await?;
             let places = whole.origins.iter().map(|(_, place)| *place).collect();
-            let origin = Some(Origin { sender: self.id.sender.clone(), places, root, batch: None });
+            let origin = Origin { sender: self.id.sender.clone(), places, root, batch: None };
             let anchors = leaves.into_iter().map(|leaf| (0, (Kind::AnchorRoot, Digest(leaf)), 1));
             let others =
                 entries.iter().enumerate().filter(|(_, entry)| entry.kind != Kind::AnchorRoot);
