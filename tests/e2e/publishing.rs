@@ -31,6 +31,19 @@ async fn every_payload_lands_once_on_hardhat() {
     every_payload_lands_once(&node, &proxy).await;
 }
 
+#[tokio::test]
+async fn a_job_lands_once_behind_a_node_that_counts_for_the_wrong_block_and_holds_receipts() {
+    let node = Node::anvil(Mining::EverySecond).await;
+    let proxy = Proxy::start(&node.url).await;
+    proxy.controls().wrong_counts = Some((0, "latest"));
+    proxy.controls().receipt_delay = std::time::Duration::from_secs(3);
+    let stack = Stack::start(&["--rpc-url", &proxy.url, "--rpc-url", &node.url]).await;
+    let jobs = stack.api.confirmed(&[stack.api.embed_text("once").await]).await;
+    let batches = chain_reader::batches(&node.provider, SENDER).await;
+    chain_reader::assert_exactly_once(&batches, &jobs, &["once".into()]);
+    assert_eq!(node.provider.get_transaction_count(SENDER, None).await.unwrap(), 1.into());
+}
+
 async fn every_payload_lands_once(node: &Node, proxy: &Proxy) {
     let stack = Stack::start(&["--rpc-url", &proxy.url]).await;
     let api = &stack.api;

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use alloy_consensus::{Transaction, TxEip1559};
-use alloy_primitives::{Address, B256, keccak256};
+use alloy_consensus::proofs::calculate_transaction_root;
+use alloy_consensus::{Header, SignableTransaction, Transaction, TxEip1559, TxEip7702, TxEnvelope};
+use alloy_eips::eip7702::{Authorization, SignedAuthorization};
+use alloy_primitives::{Address, B256, Signature, U256};
 use l1w_tests::pool_rules::{self, floor_gas};
 
 use crate::audit::Landed;
 use crate::registry::Registry;
+use crate::world::lane_key;
 
 pub const CHAIN_ID: u64 = 1337;
 pub const GWEI: u128 = 1_000_000_000;
@@ -18,6 +21,7 @@ pub struct Tx {
     pub hash: B256,
     pub from: Address,
     pub body: TxEip1559,
+    pub signed: TxEnvelope,
     /// False for one that the key's holder made by other means.
     pub by_engine: bool,
 }
@@ -37,11 +41,11 @@ pub struct Account {
 pub struct Block {
     pub number: u64,
     pub hash: B256,
-    pub parent: B256,
+    pub header: Header,
     pub base_fee: u128,
     pub txs: Vec<Arc<Tx>>,
-    /// The nonces that EIP-7702 authorizations took, in some other account's transaction.
-    pub authorizations: Vec<(Address, u64)>,
+    /// Another account's transaction, whose EIP-7702 authorizations take lanes' nonces. It comes last.
+    pub sponsor: Option<TxEnvelope>,
     /// After the block.
     pub accounts: BTreeMap<Address, Account>,
     pub registry: Registry,
@@ -87,6 +91,8 @@ pub struct Chain {
     /// Applied by the next block.
     pub new_balances: BTreeMap<Address, u128>,
     pub nonces_to_burn: Vec<Address>,
+    /// Blocks hold a transaction of the chain's own type, so they cannot be checked against their headers.
+    pub is_rollup: bool,
     pub highest_nonce_ever: BTreeMap<Address, u64>,
     minted: u64,
 }
@@ -96,10 +102,10 @@ impl Chain {
         let genesis = Block {
             number: 0,
             hash: B256::ZERO,
-            parent: B256::ZERO,
+            header: Header { base_fee_per_gas: Some(GWEI as u64), ..Header::default() },
             base_fee: GWEI,
             txs: Vec::new(),
-            authorizations: Vec::new(),
+            sponsor: None,
             accounts,
             registry: Registry::default(),
             reverted: Vec::new(),
@@ -115,14 +121,16 @@ impl Chain {
             max_tx_bytes: pool_rules::MAX_TX_BYTES,
             new_balances: BTreeMap::new(),
             nonces_to_burn: Vec::new(),
+            is_rollup: false,
             highest_nonce_ever: BTreeMap::new(),
             minted: 0,
         }
     }
 
-    fn mint_hash(&mut self) -> B256 {
+    /// Different each time. Nobody checks the signatures of transactions that the engine did not send.
+    fn mint_signature(&mut self) -> Signature {
         self.minted += 1;
-        keccak256(self.minted.to_be_bytes())
+        Signature::new(U256::from(self.minted), U256::ONE, false)
     }
 
     pub fn submit(&mut self, tx: Arc<Tx>, size: usize) -> Result<(), &'static str> {
@@ -162,7 +170,8 @@ impl Chain {
             input: input.into(),
             ..TxEip1559::default()
         };
-        let tx = Arc::new(Tx { hash: self.mint_hash(), from, body, by_engine: false });
+        let signed = TxEnvelope::from(body.clone().into_signed(self.mint_signature()));
+        let tx = Arc::new(Tx { hash: *signed.tx_hash(), from, body, signed, by_engine: false });
         self.seen.push(tx.clone());
         self.pool.insert((from, nonce), tx);
     }
@@ -175,17 +184,29 @@ impl Chain {
         let mut authorizations = Vec::new();
         for address in std::mem::take(&mut self.nonces_to_burn) {
             let account = accounts.entry(address).or_default();
-            authorizations.push((address, account.nonce));
+            authorizations.push(authorization(address, account.nonce));
             account.nonce += 1;
         }
-        let (number, parent) = (self.view.head().number + 1, self.view.head().hash);
+        let signature = self.mint_signature();
+        let sponsor = (!authorizations.is_empty()).then(|| {
+            let tx = TxEip7702 { authorization_list: authorizations, ..TxEip7702::default() };
+            TxEnvelope::from(tx.into_signed(signature))
+        });
+        let number = self.view.head().number + 1;
+        let header = Header {
+            number,
+            parent_hash: self.view.head().hash,
+            base_fee_per_gas: Some(self.base_fee as u64),
+            timestamp: self.minted,
+            ..Header::default()
+        };
         let mut block = Block {
             number,
-            hash: self.mint_hash(),
-            parent,
+            hash: B256::ZERO,
+            header,
             base_fee: self.base_fee,
             txs: Vec::new(),
-            authorizations,
+            sponsor,
             accounts,
             registry: self.view.head().registry.clone(),
             reverted: Vec::new(),
@@ -207,6 +228,9 @@ impl Chain {
                 }
             }
         }
+        let signed = block.txs.iter().map(|tx| &tx.signed).chain(&block.sponsor).cloned();
+        block.header.transactions_root = calculate_transaction_root(&Vec::from_iter(signed));
+        block.hash = block.header.hash_slow();
         self.pool.retain(|(from, nonce), _| *nonce >= block.account(*from).nonce);
         for (address, account) in &block.accounts {
             let highest = self.highest_nonce_ever.entry(*address).or_default();
@@ -240,6 +264,13 @@ impl Chain {
     pub fn mined(&self) -> impl Iterator<Item = (&Block, &Tx)> {
         self.view.blocks.iter().flat_map(|block| block.txs.iter().map(move |tx| (&**block, &**tx)))
     }
+}
+
+fn authorization(signer: Address, nonce: u64) -> SignedAuthorization {
+    let key = (0..).map(lane_key).find(|key| Address::from_private_key(key) == signer).unwrap();
+    let unsigned = Authorization { chain_id: Default::default(), address: Address::ZERO, nonce };
+    let signature = key.sign_prehash_recoverable(&unsigned.signature_hash()[..]).unwrap();
+    unsigned.into_signed(signature.into())
 }
 
 fn worst_cost(tx: &TxEip1559) -> u128 {

@@ -6,6 +6,7 @@ mod chain;
 mod dataset_audit;
 mod datasets;
 mod dynamo;
+mod evidence;
 mod intake_faults;
 mod node;
 mod random;

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use alloy_consensus::TxEnvelope;
 use alloy_eips::eip2718::Decodable2718;
-use alloy_eips::eip7702::{Authorization, SignedAuthorization};
 use alloy_primitives::{Address, B256, Bytes, U64, U128, keccak256};
 use async_trait::async_trait;
 use l1w_rpc::{Transport, TransportError};
@@ -14,7 +13,32 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::chain::{Block, CHAIN_ID, Chain, GWEI, Tx, View};
-use crate::world::{Fate, Shared, lane_key};
+use crate::world::{Fate, Shared};
+
+/// Whose state a node gives, when it is asked for that of a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WrongState {
+    Latest,
+    /// As `Latest`, and its counts include the pool.
+    Pending,
+    /// That of the block so many earlier.
+    Behind(usize),
+    /// The first block's, for all but the last two.
+    EmptyIfOld,
+    /// That of the last block that was reorganised out, if any.
+    Orphaned,
+}
+
+impl WrongState {
+    pub const ALL: [Self; 6] = [
+        Self::Latest,
+        Self::Pending,
+        Self::Behind(3),
+        Self::Behind(usize::MAX),
+        Self::EmptyIfOld,
+        Self::Orphaned,
+    ];
+}
 
 #[derive(Clone, Default)]
 pub struct NodeState {
@@ -28,6 +52,9 @@ pub struct NodeState {
     /// It still serves the receipts of blocks that were reorganised out.
     pub stale_receipts: bool,
     pub no_past_state: bool,
+    pub wrong_state: Option<WrongState>,
+    /// Transactions with this nonce are left out of blocks, and have no receipts.
+    pub hidden_nonce: Option<u64>,
     pub estimates_without_floor: bool,
     /// It says this to every transaction, and takes none.
     pub send_error: Option<&'static str>,
@@ -100,12 +127,26 @@ fn answer(
         "finalized" => view.blocks.get(view.finalized),
         _ => view.blocks.get(parse::<U64>(tag).to::<usize>()),
     };
-    let account = || {
+    let state = || {
         let block = block_at(&params[1]).ok_or("header not found")?;
-        match node.no_past_state && block.number + 1 < view.head().number {
-            true => Err("missing trie node"),
-            false => Ok(block.account(parse(&params[0]))),
-        }
+        let is_old = block.number + 1 < view.head().number;
+        Ok(match node.wrong_state {
+            _ if node.no_past_state && is_old && method != "eth_call" => {
+                return Err("missing trie node");
+            }
+            Some(WrongState::Latest | WrongState::Pending) => view.head(),
+            Some(WrongState::Behind(by)) => {
+                &view.blocks[(block.number as usize).saturating_sub(by)]
+            }
+            Some(WrongState::EmptyIfOld) if is_old => &view.blocks[0],
+            Some(WrongState::Orphaned) => chain.orphans.last().unwrap_or(block),
+            Some(WrongState::EmptyIfOld) | None => block,
+        })
+    };
+    let account = || state().map(|block| block.account(parse(&params[0])));
+    let is_shown = |tx: &&Arc<Tx>| Some(tx.body.nonce) != node.hidden_nonce;
+    let receipt_json = |block: &Block, hash| {
+        block.txs.iter().filter(is_shown).find(|tx| tx.hash == hash).and(receipt_json(block, hash))
     };
     Ok(match method {
         "eth_chainId" => json!(U64::from(CHAIN_ID + u64::from(node.wrong_chain))),
@@ -114,28 +155,33 @@ fn answer(
         "eth_getBalance" => json!(U128::from(account()?.balance)),
         "eth_getTransactionCount" => {
             let (address, mut nonce): (Address, _) = (parse(&params[0]), account()?.nonce);
-            while params[1] == "pending" && chain.pool.contains_key(&(address, nonce)) {
+            let counts_pool =
+                params[1] == "pending" || node.wrong_state == Some(WrongState::Pending);
+            while counts_pool && chain.pool.contains_key(&(address, nonce)) {
                 nonce += 1;
             }
             json!(U64::from(nonce))
         }
         "eth_getCode" => json!("0x60"),
         "eth_call" => {
-            let registry = &block_at(&params[1]).ok_or("header not found")?.registry;
-            json!(Bytes::from(registry.read(&parse::<Bytes>(&params[0]["data"]))))
+            json!(Bytes::from(state()?.registry.read(&parse::<Bytes>(&params[0]["data"]))))
         }
         "eth_estimateGas" if node.estimates_without_floor => json!(U64::from(21_000)),
         "eth_estimateGas" => {
             json!(U64::from(chain.extra_gas + floor_gas(&parse::<Bytes>(&params[0]["data"]))))
         }
         "eth_getBlockByNumber" => {
-            json!(block_at(&params[0]).map(|block| block_json(block, params[1] == true)))
+            json!(block_at(&params[0]).map(|block| {
+                let shown = block.txs.iter().filter(is_shown).map(|tx| (&tx.signed, tx.from));
+                let txs = shown.chain(block.sponsor.iter().map(|tx| (tx, Address::ZERO)));
+                block_json(block, txs, params[1] == true, chain.is_rollup)
+            }))
         }
         "eth_getBlockReceipts" | "eth_getTransactionReceipt" if node.no_receipts => {
             return Err("transaction indexing is in progress");
         }
         "eth_getBlockReceipts" => json!(block_at(&params[0]).map(|block| {
-            block.txs.iter().map(|tx| receipt_json(block, tx.hash)).collect::<Vec<_>>()
+            block.txs.iter().filter_map(|tx| receipt_json(block, tx.hash)).collect::<Vec<_>>()
         })),
         "eth_getTransactionReceipt" => {
             let orphans = chain.orphans.iter().filter(|_| node.stale_receipts);
@@ -164,31 +210,26 @@ fn decode(raw: &[u8]) -> Arc<Tx> {
     assert_eq!(signed.tx().chain_id, CHAIN_ID);
     assert!(signed.signature().normalize_s().is_none(), "nodes refuse a high s");
     let from = signed.recover_signer().unwrap();
-    Arc::new(Tx { hash: keccak256(raw), from, body: signed.strip_signature(), by_engine: true })
+    let (body, signed) = (signed.tx().clone(), signed.into());
+    Arc::new(Tx { hash: keccak256(raw), from, body, signed, by_engine: true })
 }
 
-fn block_json(block: &Block, full: bool) -> Value {
-    let tx = |tx: &Arc<Tx>| match full {
-        false => json!(tx.hash),
-        true => json!({
-            "hash": tx.hash, "from": tx.from, "to": tx.body.to.to(), "nonce": U64::from(tx.body.nonce),
-            "value": tx.body.value, "input": tx.body.input,
-        }),
+fn block_json<'a>(
+    block: &Block,
+    txs: impl Iterator<Item = (&'a TxEnvelope, Address)>,
+    full: bool,
+    is_rollup: bool,
+) -> Value {
+    let tx_json = |(signed, from): (&TxEnvelope, Address)| {
+        let mut tx = if full { json!(signed) } else { return json!(signed.tx_hash()) };
+        tx["from"] = json!(from);
+        tx
     };
-    let sponsor = block.authorizations.iter().filter(|_| full).map(|(address, nonce)| {
-        json!({"hash": B256::ZERO, "from": Address::ZERO, "authorizationList": [authorization(*address, *nonce)]})
-    });
-    json!({
-        "number": U64::from(block.number), "hash": block.hash, "parentHash": block.parent,
-        "baseFeePerGas": U128::from(block.base_fee), "transactions": block.txs.iter().map(tx).chain(sponsor).collect::<Vec<_>>(),
-    })
-}
-
-fn authorization(signer: Address, nonce: u64) -> SignedAuthorization {
-    let key = (0..).map(lane_key).find(|key| Address::from_private_key(key) == signer).unwrap();
-    let unsigned = Authorization { chain_id: Default::default(), address: Address::ZERO, nonce };
-    let signature = key.sign_prehash_recoverable(&unsigned.signature_hash()[..]).unwrap();
-    unsigned.into_signed(signature.into())
+    let deposit = json!({"type": "0x7e", "hash": B256::ZERO, "from": Address::ZERO});
+    let mut json = json!(block.header);
+    json["hash"] = json!(block.hash);
+    json["transactions"] = txs.map(tx_json).chain((full && is_rollup).then_some(deposit)).collect();
+    json
 }
 
 fn receipt_json(block: &Block, hash: B256) -> Option<Value> {

@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use crate::audit::paid;
 use crate::chain::GWEI;
 use crate::datasets::{put, wake};
-use crate::node::NodeState;
+use crate::node::{NodeState, WrongState};
 use crate::world::{BLOCK_TIME, ETHER, Faults, NETWORK, Setup, World, deadline};
 
 const FAULTY_STEPS: usize = 70;
@@ -163,7 +163,7 @@ impl Run {
         let state = &mut *self.world.lock();
         let index = state.random.usize(..state.nodes.len());
         let mut node = NodeState::default();
-        match state.random.usize(..10) {
+        match state.random.usize(..15) {
             0 => node.down = true,
             1 => node.retry_after = Some(Duration::from_secs(5)),
             2 => {
@@ -178,6 +178,13 @@ impl Run {
                     ["nonce too low", "already known", "gremlins", "txpool is full"]
                         [state.random.usize(..4)],
                 )
+            }
+            9..=12 => {
+                node.wrong_state = state.random.choice(WrongState::ALL);
+                node.no_receipts = state.random.bool();
+            }
+            13 => {
+                node.hidden_nonce = state.random.choice(&state.chain.seen).map(|tx| tx.body.nonce)
             }
             _ => {}
         }
@@ -306,6 +313,7 @@ async fn simulate(usual: Setup, seed: u64) -> Vec<String> {
         world.lock().chain.max_tx_bytes = 18_000;
         world.lock().bitcoin.max_vbytes = 5_000;
     }
+    world.lock().chain.is_rollup = random.u8(..3) == 0;
     let run = Rc::new(Run {
         world,
         processes: RefCell::default(),

@@ -104,7 +104,9 @@ async fn a_stolen_nonce_is_given_up_only_once_the_thief_is_final() {
         world.blocks(2).await;
         assert_eq!(world.nonces_sent(), [0]);
         world.settle().await;
-        assert_eq!((world.nonces_sent(), world.status(job).await), (vec![0, 1], Confirmed));
+        // Without a transaction on the nonce, the lane sends an empty one as a witness.
+        let nonces = if by_transaction { vec![0, 1] } else { vec![0, 1, 2] };
+        assert_eq!((world.nonces_sent(), world.status(job).await), (nonces, Confirmed));
     }
 }
 

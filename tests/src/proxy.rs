@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use alloy_consensus::transaction::SignerRecoverable;
 use alloy_consensus::{Transaction, TxEnvelope};
 use alloy_eips::eip2718::Decodable2718;
-use alloy_primitives::{Address, Bytes, U64};
+use alloy_primitives::{Address, B256, Bytes, U64};
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -30,6 +31,12 @@ pub struct Controls {
     /// Left out of every block.
     pub hidden_tx: Option<String>,
     pub no_past_state: bool,
+    /// A nonce count for a numbered block at least this old is that of another block, by its tag.
+    pub wrong_counts: Option<(u64, &'static str)>,
+    /// No receipt is given for so long after the first transaction is sent.
+    pub receipt_delay: Duration,
+    /// Blocks get a transaction of an unknown type, so that they cannot be checked against their headers.
+    pub as_rollup: bool,
     /// Claimed in place of the true one.
     pub chain_id: Option<u64>,
     /// How often each method was called.
@@ -144,7 +151,20 @@ async fn serve(State(proxy): State<Arc<Inner>>, Json(mut request): Json<Value>) 
     if let Some(lag) = lag.filter(|_| params[0] == "finalized") {
         params[0] = json!(U64::from(proxy.head().await.saturating_sub(lag)));
     }
+    let wrong_counts =
+        proxy.controls().wrong_counts.filter(|_| method == "eth_getTransactionCount");
+    if let Some((age, tag)) = wrong_counts
+        && let Ok(block) = serde_json::from_value::<U64>(params[1].clone())
+        && block.to::<u64>() + age <= proxy.head().await
+    {
+        params[1] = json!(tag);
+    }
+    let holds_receipts = {
+        let controls = proxy.controls();
+        controls.sends.first().is_some_and(|sent| sent.elapsed() < controls.receipt_delay)
+    };
     let mut answer = match &*method {
+        "eth_getTransactionReceipt" if holds_receipts => json!({"jsonrpc": "2.0", "result": null}),
         "eth_sendRawTransaction" if !lenient => proxy.send(params).await.unwrap_or_else(refusal),
         "eth_getTransactionCount" if no_past_state => refusal("missing trie node"),
         _ => proxy.forward(&method, params).await,
@@ -154,6 +174,9 @@ async fn serve(State(proxy): State<Arc<Inner>>, Json(mut request): Json<Value>) 
     let mut controls = proxy.controls();
     if let Some(Value::Array(txs)) = answer.pointer_mut("/result/transactions") {
         txs.retain(|tx| controls.hidden_tx.as_ref().is_none_or(|hidden| tx["hash"] != *hidden));
+        if controls.as_rollup && request["params"][1] == true {
+            txs.push(json!({"type": "0x7e", "hash": B256::ZERO, "from": Address::ZERO}));
+        }
     }
     if let Some(id) = controls.chain_id.filter(|_| method == "eth_chainId") {
         answer["result"] = json!(U64::from(id));

@@ -29,7 +29,7 @@ pub struct ScanArgs {
     /// A node; repeat it for failover
     #[arg(long, required = true, value_name = "URL")]
     rpc_url: Vec<String>,
-    /// A Bitcoin node, or one that keeps no past state, has to be read block by block from here
+    /// Start with the batches that end in this block. A node without past state is read block by block
     #[arg(long, default_value_t = 0, value_name = "N")]
     from_block: u64,
     /// Go on as more blocks are finalized
@@ -87,7 +87,7 @@ pub async fn drain(
         for finding in scan.step().await? {
             bar.suspend(|| readable(finding).map_or(Ok(()), &mut take))?;
         }
-        bar.set_position(scan.unread().start - blocks.start);
+        bar.set_position(scan.unread().start.saturating_sub(blocks.start));
     }
     Ok(())
 }
@@ -117,6 +117,7 @@ pub async fn scan(args: ScanArgs, output: &mut Output) -> Result<()> {
         // A follower outlives its node's outages.
         let extended = match read.map_err(anyhow::Error::downcast::<l1w_engine::Error>) {
             Err(Err(error)) => return Err(error),
+            Err(Ok(error @ l1w_engine::Error::NotOnChain(_))) => return Err(error.into()),
             Err(Ok(error)) => Err(error),
             Ok(()) => async { scan.extend_to(reader.finalized().await?).await }.await,
         };

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::try_join_all;
 use l1w_engine::model::{Address, Coin, Digest, Hash, Hold, LaneRecord, Live, Purse, Stake, Wei};
-use l1w_engine::ports::{Call, Chain, Outlook, SentTx, Settlement, Turns};
+use l1w_engine::ports::{Call, Chain, NoncesUsed, Outlook, SentTx, Settlement, Turns};
 use l1w_engine::{Error, Result};
 use l1w_rpc::{NodeError, NodeResult, TransportError};
 
@@ -205,7 +205,7 @@ impl Turns for BitcoinChain {
             )
     }
 
-    async fn unknown_frames(&self, lane: &LaneRecord, _: u64) -> Result<Vec<SentTx>> {
+    async fn unknown_transactions(&self, lane: &LaneRecord, _: u64) -> Result<Vec<SentTx>> {
         let (owner, mut frames) = (Owner::new(&lane.id.sender)?, Vec::new());
         for place in &lane.purse.unknown_frames {
             let seen =
@@ -217,15 +217,15 @@ impl Turns for BitcoinChain {
         Ok(frames)
     }
 
-    async fn nonces_used(&self, _: &Address, _: RangeInclusive<u64>) -> Result<Vec<SentTx>> {
-        Ok(Vec::new())
+    async fn nonces_used(&self, _: &Address, _: RangeInclusive<u64>) -> Result<NoncesUsed> {
+        Ok(NoncesUsed::default())
     }
 
     async fn settle(&self, lane: &LaneRecord, part: &Live) -> Result<Settlement> {
         let hold = lane.purse.holds.iter().find(|hold| hold.nonce == part.nonce);
         let Some((hold, place)) = hold.and_then(|hold| Some((hold, hold.decided_by?))) else {
             let mined = self.inclusion(&lane.id.sender, &part.hashes(), None).await?;
-            return Ok(Settlement::Undecided { clear_block: part.clear_block, mined });
+            return Ok(Settlement::Undecided { search: None, mined });
         };
         let owner = &Owner::new(&lane.id.sender)?;
         let read = |node| async move {

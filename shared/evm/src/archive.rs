@@ -25,7 +25,11 @@ impl EvmArchive {
     /// A dataset's finalized head, by one call.
     pub async fn dataset_head(&self, publisher: &Address, name: &Name) -> Result<Option<Head>> {
         let publisher = from_address(publisher)?;
-        Ok(self.0.on_any(|node| registry::read(node, publisher, name)).await?.flatten())
+        Ok(self
+            .0
+            .on_any(|node| registry::read(node, publisher, name, "finalized"))
+            .await?
+            .flatten())
     }
 }
 

@@ -3,6 +3,7 @@
 mod amount;
 mod archive;
 mod chain;
+mod completeness;
 mod history;
 mod node;
 mod registry;

@@ -1,17 +1,22 @@
 //! Typed JSON-RPC calls to one node.
 
-use std::ops::Deref;
+use std::ops::{Deref, RangeInclusive};
 use std::time::Duration;
 
 use alloy_primitives::{Address, U64};
 use async_trait::async_trait;
+use futures::{Stream, StreamExt, stream};
 use l1w_engine::model::{Hash, Inclusion};
 use l1w_engine::ports::SentTx;
 use l1w_format::Place;
 use l1w_rpc::{BLOCK_TIMEOUT, Dialect, NodeError, NodeResult, Rpc, optional};
 use serde_json::json;
+use serde_json::value::RawValue;
 
+use crate::completeness::{self, Completeness};
 use crate::types::{Block, Header, Receipt, Transaction, to_hash};
+
+pub const BLOCKS_AT_ONCE: usize = 8;
 
 pub struct Node(Rpc);
 
@@ -64,9 +69,25 @@ impl Node {
 
     pub async fn block(&self, number: u64) -> NodeResult<Block<Transaction>> {
         let params = json!([U64::from(number), true]);
-        let block: Option<Block<Transaction>> =
+        let json: Box<RawValue> =
             self.call_within(BLOCK_TIMEOUT, "eth_getBlockByNumber", params).await?;
-        block.filter(|block| block.number == number).ok_or_else(|| lacks(number))
+        let malformed = |_| NodeError::Inconsistent(format!("its block {number} is malformed"));
+        let block: Option<Block<_>> = serde_json::from_str(json.get()).map_err(malformed)?;
+        let block = block.filter(|block| block.number == number).ok_or_else(|| lacks(number))?;
+        match completeness::check(json.get()) {
+            Completeness::Incomplete => Err(NodeError::Inconsistent(format!(
+                "it leaves out a transaction of block {number}"
+            ))),
+            found => Ok(Block { is_complete: found == Completeness::Complete, ..block }),
+        }
+    }
+
+    /// In order, fetched a few at once.
+    pub fn blocks(
+        &self,
+        numbers: RangeInclusive<u64>,
+    ) -> impl Stream<Item = NodeResult<Block<Transaction>>> {
+        stream::iter(numbers).map(|number| self.block(number)).buffered(BLOCKS_AT_ONCE)
     }
 
     /// The transaction at `place`, if it is one of `sender`.
@@ -93,7 +114,7 @@ impl Node {
         Ok(count.to())
     }
 
-    /// None if the node has dropped that block's state.
+    /// None if the node has dropped that block's state. It is a hint: nodes do answer for the wrong block.
     pub async fn past_nonce(&self, sender: Address, block: u64) -> NodeResult<Option<u64>> {
         optional(self.nonce(sender, U64::from(block)).await)
     }

@@ -33,15 +33,16 @@ fn calldata(function: &str, arguments: &[B256]) -> Vec<u8> {
         .concat()
 }
 
-/// None if there is no registry.
+/// None if there is no registry. `block` is a tag.
 pub async fn read(
     node: &Node,
     publisher: Address,
     name: &Name,
+    block: &str,
 ) -> NodeResult<Option<Option<Head>>> {
     let data =
         calldata("heads(address,bytes32)", &[publisher.into_word(), keccak256(name.as_str())]);
-    let call = json!([{"to": registry_address(), "data": Bytes::from(data)}, "finalized"]);
+    let call = json!([{"to": registry_address(), "data": Bytes::from(data)}, block]);
     let answer: Bytes = node.call("eth_call", call).await?;
     let number = |word: &[u8; 32]| U256::from_be_bytes(*word).saturating_to();
     match answer.as_chunks() {
@@ -62,7 +63,9 @@ pub async fn read(
 impl Registry for EvmChain {
     async fn read(&self, publisher: &model::Address, name: &Name) -> Result<Registered> {
         let publisher = from_address(publisher)?;
-        if let Some(head) = self.nodes.on_any(|node| read(node, publisher, name)).await? {
+        if let Some(head) =
+            self.nodes.on_any(|node| read(node, publisher, name, "finalized")).await?
+        {
             return Ok(Registered::Head(head));
         }
         let proxy: Bytes =
@@ -70,6 +73,12 @@ impl Registry for EvmChain {
         let deploy =
             Cargo::Contract { to: to_address(PROXY), data: [&SALT[..], REGISTRY_CODE].concat() };
         Ok(if proxy.is_empty() { Registered::Unsupported } else { Registered::Undeployed(deploy) })
+    }
+
+    async fn has_latest_head(&self, publisher: &model::Address, name: &Name) -> Result<bool> {
+        let publisher = from_address(publisher)?;
+        let heads = self.nodes.on_each(|node| read(node, publisher, name, "latest")).await;
+        Ok(heads.into_iter().any(|head| head.flatten().is_some()))
     }
 
     fn write(&self, name: &Name, head: Head) -> Cargo {

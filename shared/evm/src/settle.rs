@@ -1,24 +1,23 @@
-//! Reads from one node's finalized chain what became of a nonce. A missing receipt proves nothing.
+//! Reads from one node's finalized blocks what became of a nonce. Neither a missing receipt nor a
+//! nonce count proves anything.
 
 use alloy_primitives::{Address, U64};
+use futures::TryStreamExt;
 use futures::future::try_join_all;
-use futures::{StreamExt, TryStreamExt, stream};
-use l1w_engine::model::{Hash, Inclusion, Live};
+use l1w_engine::model::{Hash, Inclusion, Live, NonceSearch};
 use l1w_engine::ports::Settlement;
 use l1w_rpc::{NodeError, NodeResult};
 
 use crate::node::Node;
 use crate::types::to_hash;
 
-/// The most blocks that one call walks; the next goes on from there.
-const WALK_BLOCKS: u64 = 256;
-const BLOCKS_AT_ONCE: usize = 8;
+/// The most blocks that one call reads; the next goes on from there.
+const SEARCH_BLOCKS: u64 = 256;
 
 /// A settlement, and the final block that it rests on.
 pub type Evidence = (Settlement, Option<(u64, Hash)>);
 
 pub async fn settle(node: &Node, sender: Address, part: &Live) -> NodeResult<Evidence> {
-    let undecided = |mined| (Settlement::Undecided { clear_block: part.clear_block, mined }, None);
     // Finality first: a block that is canonical after that, and at or below it, stays canonical.
     let Some(finalized) = node.finalized().await? else {
         return Err(NodeError::Inconsistent("it cannot name the finalized block".into()));
@@ -27,7 +26,8 @@ pub async fn settle(node: &Node, sender: Address, part: &Live) -> NodeResult<Evi
     let receipts = try_join_all(hashes.iter().map(|hash| node.receipt(hash))).await?;
     for mined in receipts.into_iter().flatten() {
         if mined.block > finalized {
-            return Ok(undecided(Some(mined)));
+            let search = part.search.clone();
+            return Ok((Settlement::Undecided { search, mined: Some(mined) }, None));
         }
         let header = node.header(U64::from(mined.block)).await?;
         let canonical = header.filter(|header| to_hash(header.hash) == mined.block_hash);
@@ -43,50 +43,53 @@ pub async fn settle(node: &Node, sender: Address, part: &Live) -> NodeResult<Evi
             ));
         }
     }
-    match node.past_nonce(sender, finalized).await? {
-        Some(count) if count <= part.nonce => Ok(undecided(None)),
-        count => walk(node, sender, part, finalized, count.is_some()).await,
-    }
+    search(node, sender, part, finalized).await
 }
 
-/// Looks for the nonce in every final block since the part was signed.
-async fn walk(
-    node: &Node,
-    sender: Address,
-    part: &Live,
-    finalized: u64,
-    known_used: bool,
-) -> NodeResult<Evidence> {
-    let numbers = part.clear_block + 1..=finalized.min(part.clear_block + WALK_BLOCKS);
-    let mut blocks =
-        stream::iter(numbers).map(|number| node.block(number)).buffered(BLOCKS_AT_ONCE);
-    let mut last: Option<(u64, Hash)> = None;
+/// Reads the final blocks in order, up to the key's first transaction on this nonce or a later one.
+async fn search(node: &Node, sender: Address, part: &Live, finalized: u64) -> NodeResult<Evidence> {
+    let undecided = |search: Option<NonceSearch>| {
+        let reached = search.as_ref().map(|search| (search.block, search.block_hash.clone()));
+        (Settlement::Undecided { search, mined: None }, reached)
+    };
+    let mut searched = part.search.clone();
+    let after = searched.as_ref().map_or(part.clear_block, |search| search.block);
+    let mut blocks = node.blocks(after + 1..=finalized.min(after + SEARCH_BLOCKS));
     while let Some(block) = blocks.try_next().await? {
         let (number, hash) = (block.number.to(), to_hash(block.hash));
-        if last.as_ref().is_some_and(|(_, parent)| *parent != to_hash(block.parent_hash)) {
-            return Err(NodeError::Inconsistent(format!(
-                "its block {number} is from another fork"
-            )));
+        let before = searched.as_ref();
+        if before.is_some_and(|before| before.block_hash != to_hash(block.parent_hash)) {
+            tracing::warn!(block = number, "a final block does not follow the one before");
+            return Ok(undecided(None));
         }
-        last = Some((number, hash.clone()));
-        let mut own = block.into_placed().filter(|(_, tx)| tx.from == sender);
-        let Some((place, tx)) = own.find(|(_, tx)| tx.nonce >= part.nonce) else { continue };
+        let mut own = block.transactions.iter().filter(|tx| tx.from == sender);
+        let search = NonceSearch {
+            block: number,
+            block_hash: hash.clone(),
+            is_complete: block.is_complete && before.is_none_or(|before| before.is_complete),
+            saw_earlier_nonce: own.any(|tx| tx.nonce < part.nonce)
+                || before.is_some_and(|before| before.saw_earlier_nonce),
+            saw_authorization: block.authorized_nonces(sender).any(|nonce| nonce == part.nonce)
+                || before.is_some_and(|before| before.saw_authorization),
+        };
+        let mut placed = block.into_placed();
+        let Some((place, tx)) = placed.find(|(_, tx)| tx.from == sender && tx.nonce >= part.nonce)
+        else {
+            searched = Some(search);
+            continue;
+        };
         let tx = tx.into_sent(place);
         if tx.nonce > part.nonce {
-            return Ok((Settlement::NoTransaction, last));
+            return Ok((Settlement::LaterNonce(search), Some((number, hash))));
         }
         let mined =
             node.receipt_in(number, &tx.hash).await?.filter(|mined| mined.block_hash == hash);
         let settlement = match mined.map(|mined| Inclusion { position: place.position, ..mined }) {
             Some(mined) if part.attempt(&tx.hash).is_some() => Settlement::Attempt(mined),
             Some(mined) => Settlement::Other { tx, mined, forfeit: 0 },
-            None => Settlement::Undecided { clear_block: number - 1, mined: None },
+            None => break,
         };
-        return Ok((settlement, last));
+        return Ok((settlement, Some((number, hash))));
     }
-    let clear_block = last.as_ref().map_or(part.clear_block, |(number, _)| *number);
-    Ok(match known_used && clear_block >= finalized {
-        true => (Settlement::NoTransaction, last),
-        false => (Settlement::Undecided { clear_block, mined: None }, last),
-    })
+    Ok(undecided(searched))
 }

@@ -42,6 +42,9 @@ pub struct Block<Tx> {
     pub timestamp: U64,
     pub base_fee_per_gas: Option<U128>,
     pub transactions: Vec<Tx>,
+    /// Whether its header proves that no transaction is missing.
+    #[serde(skip)]
+    pub is_complete: bool,
 }
 
 pub type Header = Block<B256>;
@@ -50,6 +53,14 @@ impl Block<Transaction> {
     pub fn into_placed(self) -> impl Iterator<Item = (Place, Transaction)> {
         let places = (0..).map(move |position| Place { block: self.number.to(), position });
         places.zip(self.transactions)
+    }
+
+    /// The nonces of `signer` that its EIP-7702 authorizations may have used.
+    pub fn authorized_nonces(&self, signer: Address) -> impl Iterator<Item = u64> {
+        let lists = self.transactions.iter().filter_map(|tx| tx.authorization_list.as_ref());
+        (lists.flatten().filter_map(|json| SignedAuthorization::deserialize(json).ok()))
+            .filter(move |signed| signed.recover_authority().is_ok_and(|who| who == signer))
+            .map(|signed| signed.nonce)
     }
 }
 
@@ -76,14 +87,6 @@ impl Transaction {
         let (value, data) = (self.value.saturating_to(), self.input.0);
         let call = self.to.map(|to| Call { to: to_address(to), value, data });
         SentTx { hash: to_hash(self.hash), nonce: self.nonce.to(), place, call }
-    }
-
-    /// The nonces of `signer` that this transaction's EIP-7702 authorizations may have used.
-    pub fn authorized_nonces(&self, signer: Address) -> impl Iterator<Item = u64> {
-        let list = self.authorization_list.iter().flatten();
-        list.filter_map(|json| SignedAuthorization::deserialize(json).ok())
-            .filter(move |signed| signed.recover_authority().is_ok_and(|who| who == signer))
-            .map(|signed| signed.nonce)
     }
 }
 

@@ -84,6 +84,11 @@ impl<Origin> Assembler<Origin> {
         }))
     }
 
+    /// None unless a batch with this id lacks parts.
+    pub fn has_first_part(&self, id: StreamId) -> Option<bool> {
+        self.open.iter().find(|open| open.id == id).map(|open| open.parts.contains_key(&0))
+    }
+
     fn evict_past_limits(&mut self) {
         while self.open.len() > MAX_OPEN_BATCHES
             || self.open.iter().map(|open| open.held).sum::<usize>() > MAX_OPEN_BYTES

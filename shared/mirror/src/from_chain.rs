@@ -37,7 +37,8 @@ impl Spool {
         let last = chain.finalized().await?;
         let mut spool =
             Self { file: tempfile::tempfile()?, steps: HashMap::new(), unseen_from: last + 1 };
-        let mut scan = SenderScan::begin(chain, &publication.publisher, first..=last).await?;
+        let scan = SenderScan::begin(chain, &publication.publisher, first..=last);
+        let mut scan = scan.await?.without_looking_back();
         while !scan.is_done() {
             for finding in scan.step().await? {
                 let Finding::Batch(batch) = finding else { continue };

@@ -35,7 +35,7 @@ pub trait Archive: Send + Sync {
 
 /// One sender's transactions, in order. A step that fails may be repeated.
 #[async_trait]
-pub trait Walk: Send {
+pub trait Walk: Send + Sync {
     /// The blocks not yet covered.
     fn unread(&self) -> Range<u64>;
 

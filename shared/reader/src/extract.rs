@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, VecDeque};
 use l1w_engine::model::{Address, Hash};
 use l1w_engine::ports::{Gaps, SentTx};
 use l1w_engine::{Error, Result};
-use l1w_format::{FormatError, Frame, StreamId};
+use l1w_format::{FormatError, StreamId};
 
-use crate::join::{Joiner, Whole};
+use crate::join::{Joiner, Whole, part_of};
 use crate::{Archive, Finding};
 
 /// How far from a part the rest of its batch is looked for.
@@ -20,10 +20,7 @@ pub struct Extraction<'a> {
 }
 
 fn stream_id(calldata: &[u8]) -> Option<StreamId> {
-    match Frame::parse(calldata) {
-        Ok(Frame::Part { id, .. }) => Some(id),
-        _ => None,
-    }
+    Some(part_of(calldata)?.0)
 }
 
 impl<'a> Extraction<'a> {

@@ -4,7 +4,9 @@ use bytes::Bytes;
 use l1w_engine::Result;
 use l1w_engine::model::{Address, Hash};
 use l1w_engine::ports::SentTx;
-use l1w_format::{Assembled, Assembler, Entry, FormatError, Incomplete, Library, Place};
+use l1w_format::{
+    Assembled, Assembler, Entry, FormatError, Frame, Incomplete, Library, Place, StreamId,
+};
 
 use crate::Archive;
 
@@ -32,6 +34,14 @@ impl Finding {
 }
 
 pub type Whole = Assembled<(Hash, Place)>;
+
+/// The stream's id and the offset in it, of a frame that is not a whole batch.
+pub fn part_of(calldata: &[u8]) -> Option<(StreamId, usize)> {
+    match Frame::parse(calldata) {
+        Ok(Frame::Part { id, offset, .. }) => Some((id, offset)),
+        _ => None,
+    }
+}
 
 pub struct Joiner {
     pub sender: Address,

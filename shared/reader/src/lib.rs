@@ -4,6 +4,7 @@
 mod archive;
 mod extract;
 mod join;
+mod look_back;
 mod scan;
 mod verify;
 

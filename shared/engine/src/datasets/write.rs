@@ -76,11 +76,12 @@ impl Engine {
         // Before any lane is bound to the duty, which cannot be undone.
         let mut is_on_chain = false;
         for lane in network.lane_ids().await? {
-            match registry.read(&lane.sender, name).await? {
+            is_on_chain |= match registry.read(&lane.sender, name).await? {
                 Registered::Unsupported => return Err(DatasetError::Unsupported),
-                Registered::Undeployed(_) => break,
-                Registered::Head(head) => is_on_chain |= head.is_some(),
-            }
+                Registered::Head(Some(_)) => true,
+                // The head may not be final yet, or the node may have answered for an older block.
+                _ => registry.has_latest_head(&lane.sender, name).await?,
+            };
         }
         let new = Dataset {
             id,

@@ -1,4 +1,4 @@
-//! What a lane knows before it acts, and its check for transactions that it did not make.
+//! What a lane knows before it acts.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,10 +12,6 @@ use crate::{Caps, Error, Result};
 
 /// How many blocks an unknown transaction in the pool gets before the lane competes with it.
 const STRANGER_PATIENCE_BLOCKS: u64 = 10;
-/// How far an idle lane's `clear_block` may trail, which bounds the search for a stranger.
-const CLEAR_BLOCK_SLACK: u64 = 256;
-/// How much of that search one step does: a node without past state is read block by block.
-const AUDIT_BLOCKS: u64 = 256;
 /// How long a lane keeps to smaller parts after nodes refused one.
 const SHRUNK_FOR: Millis = 86_400_000;
 
@@ -56,6 +52,12 @@ impl Facts {
 
     pub fn needs_recovery(&self) -> bool {
         self.gate == Some(Gate::NeedsRecovery)
+    }
+
+    /// Restored, and recovery has not begun. The lane must take no nonce, since recovery looks for
+    /// forgotten frames only from the lane's next one on.
+    pub fn awaits_recovery(&self) -> bool {
+        self.needs_recovery() && self.lane.halt.is_none()
     }
 
     /// What is left for the one transaction that holds up all the lane's others.
@@ -153,7 +155,8 @@ impl LaneRun<'_> {
             lane.halt();
         }
         if !restored && lane.halt.is_none() {
-            self.audit(&mut lane, &outlook).await?;
+            let first_block = network.first_block.as_ref().map(|(block, _)| *block);
+            self.look_for_foreign_transactions(&mut lane, &outlook, first_block).await?;
         }
         if lane.value != before {
             self.records().save_first(&mut lane).await?;
@@ -198,35 +201,5 @@ impl LaneRun<'_> {
             self.records().save_first(&mut facts.lane).await?;
         }
         Ok(added)
-    }
-
-    /// Passes over nonces that others have used, unless they published frames with them.
-    async fn audit(&self, lane: &mut LaneRecord, outlook: &Outlook) -> Result<()> {
-        if outlook.mined_nonce > lane.next_nonce {
-            let after = lane.clear_block.max(lane.audited_block);
-            let last = outlook.head.min(after + AUDIT_BLOCKS);
-            let sent = self.chain().nonces_used(&self.id.sender, after + 1..=last).await?;
-            let mut unknown = sent.iter().filter(|tx| tx.nonce >= lane.next_nonce);
-            if let Some(tx) = unknown.find(|tx| tx.frame(&self.id.sender).is_some()) {
-                tracing::error!(lane = %self.id, tx = %tx.hash, "unknown frame: run `l1w lane recover`");
-                lane.halt();
-            } else if last < outlook.head {
-                lane.audited_block = last;
-            } else {
-                lane.audited_block = 0;
-                lane.pass_over_to(outlook.mined_nonce);
-            }
-        } else if outlook.finalized > lane.clear_block + CLEAR_BLOCK_SLACK {
-            lane.clear_block = outlook.finalized;
-        }
-
-        let gap = Some(outlook.mined_nonce).filter(|nonce| lane.has_passed_over(*nonce));
-        let foreign = gap.unwrap_or(lane.next_nonce);
-        lane.stranger = match lane.stranger {
-            _ if outlook.pending_nonce <= foreign => None,
-            Some((nonce, since)) if nonce == foreign => Some((nonce, since)),
-            _ => Some((foreign, outlook.head)),
-        };
-        Ok(())
     }
 }

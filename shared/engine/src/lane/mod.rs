@@ -3,7 +3,9 @@
 mod backlog;
 mod context;
 mod cut;
+mod empty;
 mod facts;
+mod foreign;
 mod plan;
 mod push;
 mod seal;

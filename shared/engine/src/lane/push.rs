@@ -1,23 +1,29 @@
-//! Gets unmined transactions mined: resends, fee bumps, displacement and gap filling.
+//! Gets unmined transactions mined: resends, fee bumps and displacement.
 
 use super::{Facts, LaneRun};
 use crate::Result;
-use crate::model::{Batch, Cargo, Live, Progress, Reason, Stake, Stored};
+use crate::model::{Batch, Cargo, Live, Progress, Reason, Stored};
 use crate::ports::{Call, Reach, SendOutcome};
 use crate::rules::{Allowance, Nudge, needs_resend, nudge, opening_fees, replacement_fees};
 
+pub enum Pushed {
+    /// With what holds the part up, if money does.
+    Unmined(Option<Reason>),
+    /// The nodes refuse it, because they take its nonce to be used.
+    NonceUsed,
+}
+
 impl LaneRun<'_> {
-    /// Says what holds the part up, if money does.
     pub(super) async fn push(
         &self,
         batch: &mut Stored<Batch>,
         place: usize,
         mut live: Live,
         facts: &mut Facts,
-    ) -> Result<Option<Reason>> {
+    ) -> Result<Pushed> {
         let reorganised_out = live.mined.take().is_some();
         if !reorganised_out && !needs_resend(&live, &facts.outlook) {
-            return Ok(None);
+            return Ok(Pushed::Unmined(None));
         }
         let cargo = match live.newest.displaces {
             true => &Cargo::Empty,
@@ -25,16 +31,17 @@ impl LaneRun<'_> {
         };
         let call = self.call_for(batch.id, cargo).await?;
         let answer = self.chain().broadcast(&live, &call, Reach::EveryNode).await?;
+        if answer == SendOutcome::NonceUsed {
+            return Ok(Pushed::NonceUsed);
+        }
         let nudge = nudge(&live, &facts.outlook, answer);
         live.sent |= answer == SendOutcome::Taken;
         self.save_progress(batch, place, live.clone()).await?;
 
-        match nudge {
-            Some(nudge) => self.replace(batch, place, live, call, nudge, facts).await,
-            None => {
-                Ok((answer == SendOutcome::InsufficientFunds).then_some(Reason::InsufficientFunds))
-            }
-        }
+        Ok(Pushed::Unmined(match nudge {
+            Some(nudge) => self.replace(batch, place, live, call, nudge, facts).await?,
+            None => (answer == SendOutcome::InsufficientFunds).then_some(Reason::InsufficientFunds),
+        }))
     }
 
     pub(super) async fn save_progress(
@@ -77,7 +84,7 @@ impl LaneRun<'_> {
             return Ok(None);
         }
         let held = live.reserved();
-        let first_in_line = live.nonce == facts.outlook.mined_nonce;
+        let first_in_line = live.nonce <= facts.outlook.mined_nonce;
         let allowance = Allowance {
             budget: held
                 + if first_in_line { facts.budget_to_unblock() } else { facts.allowance().budget },
@@ -109,40 +116,6 @@ impl LaneRun<'_> {
         .await?;
         tracing::info!(batch = %batch.id, ?nudge, "replaced a stuck transaction");
         self.send_stored(batch, &[(place, call)]).await?;
-        Ok(None)
-    }
-
-    /// Uses up a nonce that the lane passed over and a reorganisation has freed.
-    pub(super) async fn fill_gap(&self, facts: &mut Facts) -> Result<Option<Reason>> {
-        let nonce = facts.outlook.mined_nonce;
-        let unattended = facts.needs_recovery() && facts.lane.halt.is_none();
-        if !facts.lane.has_passed_over(nonce) || facts.awaits_stranger_on(nonce) || unattended {
-            return Ok(None);
-        }
-        let id = self.new_batch_id();
-        let call = self.call_for(id, &Cargo::Empty).await?;
-        let estimate = self.estimate(&call).await?;
-        let allowance =
-            Allowance { budget: facts.budget_to_unblock(), funds: facts.outlook.balance };
-        let fees = facts.opening_within(allowance, estimate);
-        let Ok(fees) = fees else { return Ok(fees.err()) };
-
-        // Only where others can take a nonce is one passed over, and there nothing is staked.
-        let mut stake = Stake::default();
-        let attempt = self.attempt(&call, nonce, estimate, fees, &mut stake, facts).await?;
-        let (cost, budget, now) = (attempt.worst_cost, facts.caps.daily_budget, facts.now);
-        let mut batch = Stored::new(Batch::jobless(id, self.id.clone(), now, vec![Cargo::Empty]));
-        batch.parts[0].progress =
-            Progress::Live(Live::new(attempt, stake, facts.outlook.finalized));
-        self.commit(&mut batch, &mut facts.lane, |lane| {
-            let agreed = lane.has_passed_over(nonce) && lane.ledger.left(budget, now) >= cost;
-            lane.reclaim(nonce..nonce + 1);
-            lane.ledger.reserve(cost);
-            agreed
-        })
-        .await?;
-        tracing::warn!(lane = %self.id, nonce, "filling a nonce gap");
-        self.send_stored(&mut batch, &[(0, call)]).await?;
         Ok(None)
     }
 }

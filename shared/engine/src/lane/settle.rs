@@ -1,4 +1,4 @@
-//! Decides, from the finalized chain alone, what became of a part whose nonce is used.
+//! Decides, from the finalized chain alone, what became of a part whose nonce a node calls used.
 
 use bytes::Bytes;
 
@@ -6,14 +6,16 @@ use super::{Facts, LaneRun};
 use crate::Result;
 use crate::limits::MIN_PART_BYTES;
 use crate::model::{
-    Batch, Cargo, Cost, Digest, Inclusion, LaneRecord, Live, Part, Progress, Stored, Wei,
+    Batch, Cargo, Cost, Digest, Inclusion, LaneRecord, Live, NonceSearch, Part, Progress, Reason,
+    Stored, Wei,
 };
 use crate::ports::{SentTx, Settlement};
 use crate::rules::Member;
 
 /// How far back a lane looks for the transaction that took its nonce, before that is final.
 const RECENT_BLOCKS: u64 = 64;
-const WITNESS_BLOCKS: u64 = 4;
+/// The least by which a search that proved nothing starts further back.
+const LOOK_BACK_BLOCKS: u64 = 256;
 
 /// What the finalized chain did with a part's nonce.
 enum Fate {
@@ -22,13 +24,12 @@ enum Fate {
     Stolen { by_frame: bool, forfeit: Wei },
 }
 
-/// A node without past state can show that a nonce went without a transaction only through a later
-/// transaction of the key, and an idle lane sends none.
-fn lacks_a_witness(live: &Live, facts: &Facts) -> bool {
-    let is_alone = facts.lane.ledger.reserved == live.reserved() && facts.lane.unsigned == 0;
-    let searched = live.clear_block
-        >= facts.outlook.finalized.max(live.newest.signed_at_block + WITNESS_BLOCKS);
-    live.mined.is_none() && is_alone && searched
+/// Whether a search that came to a later nonce proves that no frame, the part's own or a forgotten one,
+/// landed on the part's nonce.
+fn proves_absence(search: &NonceSearch, live: &Live, lane: &LaneRecord) -> bool {
+    let covers_the_nonce =
+        search.saw_earlier_nonce || live.clear_block == 0 || live.nonce < lane.first_nonce;
+    search.saw_authorization || (search.is_complete && covers_the_nonce)
 }
 
 fn halt_on(lane: &mut LaneRecord, live: &Live) {
@@ -38,41 +39,36 @@ fn halt_on(lane: &mut LaneRecord, live: &Live) {
 }
 
 impl LaneRun<'_> {
+    /// Says what holds up a witness, if the part needs one and money is short.
     pub(super) async fn settle(
         &self,
         batch: &mut Stored<Batch>,
         place: usize,
         mut live: Live,
         facts: &mut Facts,
-    ) -> Result<()> {
+    ) -> Result<Option<Reason>> {
         if live.mined.is_none() {
             live.mined = self.chain().inclusion(&self.id.sender, &live.hashes(), None).await?;
         }
         let cargo = batch.parts[place].cargo.clone();
         let settlement = match &live.mined {
             Some(mined) if mined.block > facts.outlook.finalized => {
-                Settlement::Undecided { clear_block: live.clear_block, mined: live.mined.take() }
+                Settlement::Undecided { search: live.search.take(), mined: live.mined.take() }
             }
             _ => self.chain().settle(&facts.lane, &live).await?,
         };
         let fate = match settlement {
-            Settlement::Undecided { clear_block, mined } => {
+            Settlement::Undecided { search, mined } => {
                 live.sent |= mined.is_some();
-                live.mined = mined;
-                if live.mined.is_none() {
-                    live.clear_block = live.clear_block.max(clear_block);
+                (live.search, live.mined) = (search, mined);
+                if live.mined.is_some() {
+                    live.called_used_at = None;
+                } else if live.called_used_at.is_none() {
+                    live.called_used_at = Some(facts.outlook.head);
                     self.halt_if_taken_by_frame(&cargo, &live, facts).await?;
                 }
-                let needs_witness = cargo != Cargo::Empty && lacks_a_witness(&live, facts);
-                self.save_progress(batch, place, live).await?;
-                if needs_witness {
-                    let reserved = facts.lane.ledger.reserved;
-                    self.enqueue(vec![Cargo::Empty], facts, |lane| {
-                        lane.ledger.reserved == reserved
-                    })
-                    .await?;
-                }
-                return Ok(());
+                self.save_progress(batch, place, live.clone()).await?;
+                return self.send_witness_if_due(&live, facts).await;
             }
             Settlement::Attempt(mined) => match live.attempt(&mined.tx_hash) {
                 Some(attempt) if attempt.displaces => Fate::Displaced(mined),
@@ -81,17 +77,30 @@ impl LaneRun<'_> {
             Settlement::Other { tx, mined, forfeit } => {
                 match tx.call == Some(self.call_for(batch.id, &cargo).await?) {
                     true => Fate::Carried(mined),
-                    false => Fate::Stolen { by_frame: self.is_other_frame(&tx, &cargo), forfeit },
+                    false => Fate::Stolen {
+                        by_frame: self.is_other_frame(&tx, &cargo, &facts.lane),
+                        forfeit,
+                    },
                 }
             }
-            Settlement::NoTransaction => Fate::Stolen { by_frame: false, forfeit: 0 },
+            Settlement::LaterNonce(search) if proves_absence(&search, &live, &facts.lane) => {
+                Fate::Stolen { by_frame: false, forfeit: 0 }
+            }
+            // Whatever used the nonce may lie before the search's start, or a node may have left it out.
+            Settlement::LaterNonce(search) => {
+                tracing::warn!(batch = %batch.id, nonce = live.nonce, "no block shows what used a nonce");
+                let searched = search.block.saturating_sub(live.clear_block);
+                live.clear_block = live.clear_block.saturating_sub(searched.max(LOOK_BACK_BLOCKS));
+                (live.search, live.mined) = (None, None);
+                return self.save_progress(batch, place, live).await.map(|()| None);
+            }
         };
-        self.record_fate(batch, place, &live, fate, facts).await
+        self.record_fate(batch, place, &live, fate, facts).await.map(|()| None)
     }
 
-    /// An empty part may sit on a nonce from before the lane began, where any frame is welcome.
-    fn is_other_frame(&self, tx: &SentTx, cargo: &Cargo) -> bool {
-        *cargo != Cargo::Empty
+    /// A gap filler may sit on a nonce from before the lane began, where any frame is welcome.
+    fn is_other_frame(&self, tx: &SentTx, cargo: &Cargo, lane: &LaneRecord) -> bool {
+        tx.nonce >= lane.first_nonce
             && tx.frame(&self.id.sender).is_some_and(|frame| Cargo::frame(frame) != *cargo)
     }
 
@@ -106,11 +115,12 @@ impl LaneRun<'_> {
             return Ok(());
         }
         let head = facts.outlook.head;
-        let first = live.clear_block.max(head.saturating_sub(RECENT_BLOCKS)) + 1;
-        let sent = self.chain().nonces_used(&self.id.sender, first..=head).await?;
-        if let Some(tx) =
-            sent.iter().find(|tx| tx.nonce == live.nonce && self.is_other_frame(tx, cargo))
-        {
+        let signed_at =
+            live.attempts().map(|attempt| attempt.signed_at_block).min().unwrap_or(head);
+        let first = signed_at.max(head.saturating_sub(RECENT_BLOCKS));
+        let used = self.chain().nonces_used(&self.id.sender, first..=head).await?;
+        let mut taker = used.sent.iter().filter(|tx| tx.nonce == live.nonce);
+        if let Some(tx) = taker.find(|tx| self.is_other_frame(tx, cargo, &facts.lane)) {
             tracing::error!(lane = %self.id, tx = %tx.hash, "unknown frame: run `l1w lane recover`");
             halt_on(&mut facts.lane, live);
             facts.gate = Some(super::Gate::NeedsRecovery);
@@ -167,6 +177,8 @@ impl LaneRun<'_> {
             lane.purse.release(live.nonce);
             // Every nonce up to a final one is used for good.
             lane.reclaim(0..live.nonce);
+            lane.final_nonce = lane.final_nonce.max(live.nonce + 1);
+            lane.witnesses = lane.witnesses.filter(|_| lane.ledger.reserved > 0);
             if mined.map(|mined| mined.block) > lane.last_final.as_ref().map(|last| last.block) {
                 lane.last_final = mined.cloned();
             }

@@ -2,9 +2,10 @@
 
 use tokio::time::Instant;
 
+use super::push::Pushed;
 use super::{Facts, LaneRun, age};
 use crate::limits::GRACE;
-use crate::model::{Batch, BatchSummary, Millis, Phase, Reason, Stored};
+use crate::model::{Batch, BatchSummary, Live, Millis, Phase, Reason, Stored};
 use crate::ports::Outlook;
 use crate::records::from_json;
 use crate::{Error, Result};
@@ -80,20 +81,39 @@ impl LaneRun<'_> {
 
     async fn follow(&self, batch: &mut Stored<Batch>, facts: &mut Facts) -> Result<Option<Reason>> {
         let mut blocked = None;
-        let mut parts: Vec<_> =
-            batch.parts.iter().filter_map(|part| part.live().cloned()).collect();
-        parts.sort_by_key(|live| live.nonce);
-        for live in parts {
-            // Settling an earlier part may have split or dropped it, so places shift.
-            let place = batch.parts.iter().position(|part| part.live() == Some(&live));
-            let Some(place) = place else { continue };
-            if live.nonce < facts.outlook.mined_nonce || facts.lane.purse.is_decided(live.nonce) {
-                self.settle(batch, place, live, facts).await?;
-            } else {
-                blocked = blocked.or(self.push(batch, place, live, facts).await?);
-            }
+        let mut nonces: Vec<_> =
+            batch.parts.iter().filter_map(|part| Some(part.live()?.nonce)).collect();
+        nonces.sort();
+        for nonce in nonces {
+            blocked = blocked.or(self.follow_part(batch, nonce, facts).await?);
         }
         Ok(blocked.or(self.sign_remaining(batch, facts).await?))
+    }
+
+    /// A node's count only suggests what to try first: it may be too high or too low.
+    async fn follow_part(
+        &self,
+        batch: &mut Stored<Batch>,
+        nonce: u64,
+        facts: &mut Facts,
+    ) -> Result<Option<Reason>> {
+        let Some((place, live)) = batch.live_part(nonce) else { return Ok(None) };
+        if nonce >= facts.outlook.mined_nonce && !facts.lane.purse.is_decided(nonce) {
+            return match self.push(batch, place, live.clone(), facts).await? {
+                Pushed::Unmined(blocked) => Ok(blocked),
+                Pushed::NonceUsed => {
+                    self.settle(batch, place, Live { mined: None, ..live }, facts).await
+                }
+            };
+        }
+        let settled = self.settle(batch, place, live, facts).await;
+        let unseen = batch.live_part(nonce).filter(|(_, live)| live.mined.is_none());
+        if let (Ok(_) | Err(Error::Nodes(_)), Some((place, live))) = (&settled, unseen)
+            && let Pushed::Unmined(Some(blocked)) = self.push(batch, place, live, facts).await?
+        {
+            return settled.and(Ok(Some(blocked)));
+        }
+        settled
     }
 
     /// Stamps are conditional, so this resumes where it stopped. The batch leaves the index last.

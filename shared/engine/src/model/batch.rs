@@ -2,8 +2,8 @@ use l1w_format::Place;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BatchId, Cargo, Claim, Cost, Digest, Hash, LaneId, Millis, Origin, Part, Progress, Record,
-    Stamp,
+    BatchId, Cargo, Claim, Cost, Digest, Hash, LaneId, Live, Millis, Origin, Part, Progress,
+    Record, Stamp,
 };
 use crate::ports::Listing;
 use crate::rules::{Offer, share};
@@ -132,6 +132,13 @@ impl Batch {
 
     pub fn is_final(&self) -> bool {
         self.phase != Phase::Open && self.parts.iter().all(|part| part.finalized().is_some())
+    }
+
+    /// The part on this nonce, and its place. Places shift as parts are split or dropped.
+    pub(crate) fn live_part(&self, nonce: u64) -> Option<(usize, Live)> {
+        let mut live =
+            self.parts.iter().enumerate().filter_map(|(place, part)| Some((place, part.live()?)));
+        live.find(|(_, live)| live.nonce == nonce).map(|(place, live)| (place, live.clone()))
     }
 
     pub fn unsigned_parts(&self) -> usize {

@@ -10,14 +10,21 @@ use crate::rules::{Ledger, Memory};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LaneRecord {
     pub id: LaneId,
+    /// The key had used the nonces below this before the lane began.
+    #[serde(default)]
+    pub first_nonce: u64,
+    /// Final blocks have shown that the nonces below this are used.
+    #[serde(default)]
+    pub final_nonce: u64,
     pub next_nonce: u64,
     /// Nonces below `next_nonce` that the lane passed over, since others had used them. A
     /// reorganisation can turn them into a gap.
     pub passed_over: Vec<Range<u64>>,
-    /// No block up to this one, which is final, uses `next_nonce`.
+    /// By the nodes' counts, no block up to this one, which is final, uses `next_nonce`.
     pub clear_block: u64,
-    /// How far the search for whatever used `next_nonce` has got; 0 between searches.
-    pub audited_block: u64,
+    pub foreign_search: Option<ForeignSearch>,
+    /// None again once all the lane's transactions are final.
+    pub witnesses: Option<Witnesses>,
     /// The nonce of an unknown transaction in the pool, and the block at which it was noticed.
     pub stranger: Option<(u64, u64)>,
     pub purse: Purse,
@@ -36,6 +43,24 @@ pub struct LaneRecord {
     pub halt: Option<Halt>,
     /// It opens no more batches, so it may leave the settings.
     pub retired: bool,
+}
+
+/// The search for whatever used `next_nonce`, while a node's count is past that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ForeignSearch {
+    /// The count that began it, and the latest block at that time.
+    pub count: u64,
+    pub counted_at: u64,
+    pub read_to: u64,
+    /// Recent blocks did not explain the count, so it has begun again from further back.
+    pub is_thorough: bool,
+}
+
+/// Empty transactions that the lane sent so that a block would show what became of an earlier nonce.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Witnesses {
+    pub count: u32,
+    pub last_signed_at_block: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,10 +97,13 @@ impl LaneRecord {
     pub(crate) fn new(id: LaneId, first_nonce: u64, clear_block: u64) -> Self {
         let mut lane = Self {
             id,
+            first_nonce,
+            final_nonce: 0,
             next_nonce: 0,
             passed_over: Vec::new(),
             clear_block,
-            audited_block: 0,
+            foreign_search: None,
+            witnesses: None,
             stranger: None,
             purse: Purse::default(),
             ledger: Ledger::default(),
@@ -96,6 +124,16 @@ impl LaneRecord {
     /// A reservation stands for each transaction that is not final, whatever the index shows.
     pub fn is_at_rest(&self) -> bool {
         self.ledger.reserved == 0 && self.unsigned == 0 && self.open.is_empty()
+    }
+
+    /// Whether final blocks have shown every nonce below `next_nonce` to be used.
+    pub fn is_all_final(&self) -> bool {
+        self.ledger.reserved == 0 && self.passed_over.is_empty()
+    }
+
+    /// Whether a transaction of the lane's own, on a later nonce than this, has yet to become final.
+    pub(crate) fn awaits_later_than(&self, nonce: u64) -> bool {
+        !(self.final_nonce.max(nonce + 1)..self.next_nonce).all(|later| self.has_passed_over(later))
     }
 
     pub(crate) fn pass_over_to(&mut self, nonce: u64) {

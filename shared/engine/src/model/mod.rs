@@ -14,9 +14,11 @@ use std::ops::{Deref, DerefMut};
 pub use batch::{Anchors, Batch, BatchReport, BatchSummary, Excluded, Moments, Phase};
 pub use ids::{Address, BatchId, Digest, Hash, JobId, LaneId, Millis, Tenant, Wei};
 pub use job::{Claim, Cost, Job, JobState, Origin, Stamp};
-pub use lane::{Halt, LaneRecord, LaneReport, Opened, Role};
+pub use lane::{ForeignSearch, Halt, LaneRecord, LaneReport, Opened, Role, Witnesses};
 pub use network::{NetworkRecord, Reason};
-pub use part::{Attempt, Cargo, Envelope, Fees, Inclusion, Live, Part, Progress, Signed};
+pub use part::{
+    Attempt, Cargo, Envelope, Fees, Inclusion, Live, NonceSearch, Part, Progress, Signed,
+};
 pub use plan::{Candidate, Plan};
 pub use purse::{Coin, Hold, Prelude, Purse, Stake};
 use serde::Serialize;

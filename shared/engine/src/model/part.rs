@@ -45,12 +45,29 @@ pub struct Live {
     pub newest: Attempt,
     /// They are never sent again, so their signatures are not kept.
     pub earlier: Vec<Attempt>,
-    /// No block up to this one, which is final, uses the nonce.
+    /// The search for what used the nonce starts after this block, which was final before the first
+    /// attempt was signed.
     pub clear_block: u64,
+    pub search: Option<NonceSearch>,
+    /// The latest block when a node first called the nonce used, while none showed an attempt mined.
+    pub called_used_at: Option<u64>,
     /// Whether a node has taken it.
     pub sent: bool,
     /// Where it was last seen; not final.
     pub mined: Option<Inclusion>,
+}
+
+/// What the final blocks from a part's `clear_block` up to `block` have shown of its nonce.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NonceSearch {
+    pub block: u64,
+    pub block_hash: Hash,
+    /// Each block's transactions were checked against its header.
+    pub is_complete: bool,
+    /// A transaction with an earlier nonce, so this one was not used before the search's start.
+    pub saw_earlier_nonce: bool,
+    /// An EIP-7702 authorization, which uses a nonce without a transaction of the key.
+    pub saw_authorization: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -166,6 +183,8 @@ impl Live {
             newest: attempt,
             earlier: Vec::new(),
             clear_block,
+            search: None,
+            called_used_at: None,
             sent: false,
             mined: None,
         }

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -9,7 +10,8 @@ use l1w_format::Place;
 use super::Signer;
 use crate::Result;
 use crate::model::{
-    Address, Cargo, Envelope, Hash, Inclusion, LaneRecord, Live, Purse, Signed, Stake, Wei,
+    Address, Cargo, Envelope, Hash, Inclusion, LaneRecord, Live, NonceSearch, Purse, Signed, Stake,
+    Wei,
 };
 
 /// One node's view of a lane. It may lag.
@@ -17,7 +19,7 @@ use crate::model::{
 pub struct Outlook {
     pub head: u64,
     pub finalized: u64,
-    /// The first nonce that no block uses.
+    /// The first nonce that no block uses. It is a hint, since nodes do answer for the wrong block.
     pub mined_nonce: u64,
     /// The first nonce that neither a block nor the node's pool uses.
     pub pending_nonce: u64,
@@ -116,17 +118,32 @@ impl SentTx {
     }
 }
 
+/// What used a key's nonces in some blocks.
+#[derive(Default)]
+pub struct NoncesUsed {
+    /// In order.
+    pub sent: Vec<SentTx>,
+    /// By EIP-7702 authorizations, which other accounts' transactions carry.
+    pub authorized: BTreeSet<u64>,
+}
+
+impl NoncesUsed {
+    pub fn includes(&self, nonce: u64) -> bool {
+        self.authorized.contains(&nonce) || self.sent.iter().any(|tx| tx.nonce == nonce)
+    }
+}
+
 /// What the finalized chain says about a nonce.
 pub enum Settlement {
-    /// Nothing final. No block up to `clear_block` uses the nonce.
-    Undecided { clear_block: u64, mined: Option<Inclusion> },
+    /// Nothing final. `search` is how far the blocks have been read for it.
+    Undecided { search: Option<NonceSearch>, mined: Option<Inclusion> },
     /// One of the part's attempts is in a canonical, final block.
     Attempt(Inclusion),
     /// A transaction that is none of them is. If it does not carry the part, a prelude that landed
     /// has cost `forfeit`.
     Other { tx: SentTx, mined: Inclusion, forfeit: Wei },
-    /// The nonce is used, and no final block holds a transaction with it (EIP-7702).
-    NoTransaction,
+    /// The search came to a transaction on a later nonce without finding one on this.
+    LaterNonce(NonceSearch),
 }
 
 /// What the finalized chain holds of the datasets' registry.
@@ -141,6 +158,9 @@ pub enum Registered {
 #[async_trait]
 pub trait Registry: Send + Sync {
     async fn read(&self, publisher: &Address, name: &Name) -> Result<Registered>;
+
+    /// Whether any node shows a head in its latest block, final or not.
+    async fn has_latest_head(&self, publisher: &Address, name: &Name) -> Result<bool>;
 
     fn write(&self, name: &Name, head: Head) -> Cargo;
 }
@@ -174,17 +194,18 @@ pub trait Turns: Send + Sync {
 
     /// The nonce below which a halted lane must fill all with empty transactions, so that no
     /// forgotten one can land. It may rise as those become final.
-    fn fence(&self, lane: &LaneRecord, outlook: &Outlook, unknown_frames: &[SentTx]) -> u64;
+    fn fence(&self, lane: &LaneRecord, outlook: &Outlook, unknown: &[SentTx]) -> u64;
 
-    /// A halted lane's, in order, up to this block.
-    async fn unknown_frames(&self, lane: &LaneRecord, up_to: u64) -> Result<Vec<SentTx>>;
+    /// The transactions of a halted lane's key since the table lost track of it, in order, up to this
+    /// block. Every frame that the table does not know is among them.
+    async fn unknown_transactions(&self, lane: &LaneRecord, up_to: u64) -> Result<Vec<SentTx>>;
 
-    /// The key's transactions in these blocks that used a nonce by naming it, in order.
+    /// Reads each of these blocks.
     async fn nonces_used(
         &self,
         sender: &Address,
         blocks: RangeInclusive<u64>,
-    ) -> Result<Vec<SentTx>>;
+    ) -> Result<NoncesUsed>;
 
     async fn settle(&self, lane: &LaneRecord, part: &Live) -> Result<Settlement>;
 }

@@ -5,8 +5,8 @@ mod store;
 
 use async_trait::async_trait;
 pub use chain::{
-    Call, Chain, Estimate, Gaps, Market, Outlook, Reach, Registered, Registry, SendOutcome, SentTx,
-    Settlement, Turns,
+    Call, Chain, Estimate, Gaps, Market, NoncesUsed, Outlook, Reach, Registered, Registry,
+    SendOutcome, SentTx, Settlement, Turns,
 };
 pub use store::{Listed, Listing, Row, Store, Written};
 use uuid::Uuid;

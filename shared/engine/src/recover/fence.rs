@@ -21,7 +21,9 @@ impl LaneRun<'_> {
         let before = facts.lane.value.clone();
         let Outlook { head, mined_nonce, .. } = facts.outlook;
         facts.lane.halt().fenced_at.get_or_insert(head);
-        let unknown = self.chain().unknown_frames(&facts.lane, head).await?;
+        // Only then does the lane know, without any count, which nonces the blocks must show.
+        let was_all_final = facts.lane.is_all_final();
+        let unknown = self.chain().unknown_transactions(&facts.lane, head).await?;
         facts.lane.halt().fence = Some(self.chain().fence(&facts.lane, &facts.outlook, &unknown));
         facts.lane.pass_over_to(mined_nonce);
         if facts.lane.value != before {
@@ -37,12 +39,12 @@ impl LaneRun<'_> {
         if unfenced > 0 && queued.as_ref().is_some_and(|batches| !batches.iter().any(is_fence)) {
             self.enqueue(vec![Cargo::Empty; unfenced as usize], facts, |_| true).await?;
         }
-        // A reservation stands for each transaction that is not final, whatever the index shows.
+        let last_frame = unknown.iter().rfind(|tx| tx.frame(&self.id.sender).is_some());
         let settled = unfenced == 0
             && queued.is_some()
-            && facts.lane.ledger.reserved == 0
-            && facts.lane.passed_over.is_empty()
-            && unknown.last().is_none_or(|tx| tx.place.block <= facts.outlook.finalized);
+            && was_all_final
+            && facts.lane.is_all_final()
+            && last_frame.is_none_or(|tx| tx.place.block <= facts.outlook.finalized);
         if !settled
             && unfenced == 0
             && facts.lane.ledger.reserved == 0

@@ -49,7 +49,7 @@ impl LaneRun<'_> {
                 }
             }
         }
-        for tx in self.chain().unknown_frames(&facts.lane, facts.outlook.finalized).await? {
+        for tx in self.chain().unknown_transactions(&facts.lane, facts.outlook.finalized).await? {
             frames.extend(
                 tx.frame(&self.id.sender).map(|data| (data.clone(), tx.hash.clone(), tx.place)),
             );

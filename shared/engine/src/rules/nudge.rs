@@ -30,7 +30,7 @@ pub fn nudge(live: &Live, outlook: &Outlook, answer: SendOutcome) -> Option<Nudg
     let waited = blocks_waited(live, outlook);
     let outbid = live.newest.envelope.fees.max_fee <= outlook.base_fee;
     let may_speculate = live.earlier.len() < MAX_SPECULATIVE_ATTEMPTS;
-    let first_in_line = live.nonce == outlook.mined_nonce;
+    let first_in_line = live.nonce <= outlook.mined_nonce;
     let bump = match answer {
         SendOutcome::Oversized if !live.newest.displaces => {
             return (waited > 0).then_some(Nudge::Displace);
