@@ -334,7 +334,7 @@ Resources:
             DestinationConfig: { OnFailure: { Destination: !GetAtt StreamFailureQueue.Arn } }
             FilterCriteria:
               Filters:
-                - Pattern: '{"eventName":["INSERT"],"dynamodb":{"Keys":{"pk":{"S":[{"prefix":"job#"}]}}}}'
+                - Pattern: '{"eventName":["INSERT"],"dynamodb":{"Keys":{"pk":{"S":[{"prefix":"job#"}]}},"NewImage":{"network":{"S":[{"exists":true}]}}}}'
 
   WorkerFunction:
     Type: AWS::Serverless::Function

@@ -74,7 +74,7 @@ pub enum Command {
     Key(Operation<commands::operate::KeyCommand>),
     /// Limit a tenant, or set its webhook
     #[command(
-        after_help = "Examples:\n  l1w tenant limits billing --bytes-per-day 50MB\n  l1w tenant webhook default --url https://app.example/l1w"
+        after_help = "Examples:\n  l1w tenant limits billing --bytes-per-day 50MB\n  l1w tenant limits payroll --modes anchor\n  l1w tenant webhook default --url https://app.example/l1w"
     )]
     Tenant(Operation<commands::tenant::TenantCommand>),
     /// Pause a network, or change what it may spend

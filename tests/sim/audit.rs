@@ -18,8 +18,8 @@ use crate::world::{State, World};
 pub struct Audit {
     /// Every job that a client has tried to submit.
     jobs: BTreeMap<JobId, Bytes>,
-    /// Likewise, with the SHA-256 of each anchor's data.
-    anchors: BTreeMap<JobId, [u8; 32]>,
+    /// Likewise, by key, since an anchor's id cannot be foretold; with the SHA-256 of its data.
+    anchors: BTreeMap<String, [u8; 32]>,
     pub keys: ExpectedKeys,
     pub cancelled: BTreeSet<JobId>,
     pub confirmed: BTreeMap<JobId, JobView>,
@@ -61,8 +61,8 @@ impl Audit {
         self.jobs.insert(id, payload);
     }
 
-    pub fn expect_anchor(&mut self, id: JobId, data: &[u8]) {
-        self.anchors.insert(id, Digest::of(data).0);
+    pub fn expect_anchor(&mut self, key: String, data: &[u8]) {
+        self.anchors.insert(key, Digest::of(data).0);
     }
 
     /// What a reader of the canonical chain finds.
@@ -118,11 +118,17 @@ impl Audit {
 }
 
 impl World {
+    /// Each one's id, if it is stored, and the SHA-256 of its data.
+    async fn anchors(&self) -> Vec<(Option<JobId>, [u8; 32])> {
+        let (keys, digests): (Vec<_>, Vec<_>) =
+            self.lock().audit.anchors.clone().into_iter().unzip();
+        let ids = self.auditor.jobs_by_key(&Tenant::default(), &keys).await.unwrap();
+        ids.into_iter().zip(digests).collect()
+    }
+
     async fn views(&self) -> Vec<(JobId, Option<JobView>)> {
-        let ids: Vec<_> = {
-            let audit = &self.lock().audit;
-            audit.jobs.keys().chain(audit.anchors.keys()).copied().collect()
-        };
+        let mut ids: Vec<_> = self.lock().audit.jobs.keys().copied().collect();
+        ids.extend(self.anchors().await.into_iter().filter_map(|(id, _)| id));
         let views = self.auditor.status(&Tenant::default(), &ids).await.unwrap();
         ids.into_iter().zip(views).collect()
     }
@@ -239,12 +245,10 @@ impl World {
 
     /// Each has a receipt that the chain bears out, and is under no other root.
     async fn check_anchors(&self) {
-        let (anchors, published) = {
-            let state = &mut *self.lock();
-            (state.audit.anchors.clone(), state.published())
-        };
-        let mut roots = BTreeSet::new();
+        let (anchors, mut roots) = (self.anchors().await, BTreeSet::new());
+        let published = self.lock().published();
         for (id, digest) in anchors {
+            let id = id.expect("an anchor is lost");
             let Some(receipt) = self.auditor.receipt(&Tenant::default(), id).await.unwrap() else {
                 assert_eq!(self.status(id).await, Status::Cancelled, "an anchor is lost");
                 continue;

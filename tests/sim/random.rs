@@ -64,10 +64,7 @@ impl Run {
             };
             if self.chance(0.15) {
                 let key = format!("anchor {serial}");
-                self.world
-                    .lock()
-                    .audit
-                    .expect_anchor(JobId::from_key(&Tenant::default(), &key), &payload);
+                self.world.lock().audit.expect_anchor(key.clone(), &payload);
                 return Submission { key: Some(key), entry: Entry::plain(payload) }
                     .in_mode(Mode::Anchor);
             }

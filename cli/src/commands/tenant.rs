@@ -2,7 +2,7 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use clap::Subcommand;
 use l1w_engine::model::Tenant;
-use l1w_engine::{Engine, Limits, Webhook};
+use l1w_engine::{Engine, Limits, Mode, Webhook};
 use serde_json::json;
 use url::Url;
 
@@ -18,6 +18,9 @@ pub enum TenantCommand {
         /// Such as 50MB
         #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
         bytes_per_day: Option<u64>,
+        /// Refuse every other mode: embed or anchor, or both with a comma between. A dataset counts as embed
+        #[arg(long, value_name = "MODES", value_delimiter = ',')]
+        modes: Option<Vec<Mode>>,
         /// Lift the limits that are not given
         #[arg(long)]
         reset: bool,
@@ -44,9 +47,10 @@ pub async fn run(engine: &Engine, command: TenantCommand, output: &mut Output) -
         eprintln!("No API key belongs to a tenant named {tenant}; see `l1w key list`.");
     }
     match command {
-        TenantCommand::Limits { tenant, requests_per_minute, bytes_per_day, reset } => {
-            limits(engine, &tenant, Limits { requests_per_minute, bytes_per_day }, reset, output)
-                .await
+        TenantCommand::Limits { tenant, requests_per_minute, bytes_per_day, modes, reset } => {
+            let modes = modes.map(FromIterator::from_iter);
+            let given = Limits { requests_per_minute, bytes_per_day, modes };
+            limits(engine, &tenant, given, reset, output).await
         }
         TenantCommand::Webhook { tenant, off: true, .. } => {
             engine.set_webhook(&tenant, None).await?;
@@ -67,20 +71,27 @@ async fn limits(
     output: &mut Output,
 ) -> Result<()> {
     let before = engine.limits(tenant).await?;
-    let kept = if reset { Limits::default() } else { before };
+    let kept = if reset { Limits::default() } else { before.clone() };
     let limits = Limits {
         requests_per_minute: given.requests_per_minute.or(kept.requests_per_minute),
         bytes_per_day: given.bytes_per_day.or(kept.bytes_per_day),
+        modes: given.modes.or(kept.modes),
     };
     if limits != before {
-        engine.set_limits(tenant, limits).await?;
+        engine.set_limits(tenant, limits.clone()).await?;
     }
     let show = |limit: Option<u64>| limit.map_or("unlimited".into(), |limit| limit.to_string());
-    let text = format!(
+    let mut text = format!(
         "{} requests a minute, {} bytes a day",
         show(limits.requests_per_minute),
         show(limits.bytes_per_day)
     );
+    if let Some(modes) = &limits.modes {
+        text += &format!(
+            ", only {}",
+            Vec::from_iter(modes.iter().map(|mode| mode.name())).join(" or ")
+        );
+    }
     Ok(output.result(&limits, text)?)
 }
 

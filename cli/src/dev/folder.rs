@@ -1,15 +1,18 @@
 //! The folder in which `l1w dev` keeps its state.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{ErrorKind, Write};
 use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustix::fs::Mode;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 const INFO_FILE: &str = "dev.json";
+pub const TABLES_FILE: &str = "tables.sqlite";
 
 /// How to reach a running stack.
 #[derive(Clone, Serialize, Deserialize)]
@@ -63,12 +66,20 @@ pub fn secret(path: &Path, make: impl FnOnce() -> String) -> Result<String> {
 
 impl Folder {
     pub fn lock(dir: &Path) -> Result<Self> {
+        // The tables hold the anchors' secret and unpublished payloads. This also covers SQLite and anvil.
+        rustix::process::umask(Mode::RWXG | Mode::RWXO);
         let lock = fs::create_dir_all(dir).and_then(|()| File::create(dir.join("lock")));
         let lock = lock.with_context(|| format!("cannot write in {}", dir.display()))?;
         lock.try_lock()
             .ok()
             .with_context(|| format!("another `l1w dev` is using {}", dir.display()))?;
         let folder = Self { dir: dir.into(), _lock: lock };
+        for name in ["", "-wal", "-shm"].map(|suffix| format!("{TABLES_FILE}{suffix}")) {
+            let path = folder.path(&name);
+            if path.exists() {
+                fs::set_permissions(path, Permissions::from_mode(0o600))?;
+            }
+        }
         match fs::remove_file(folder.path(INFO_FILE)) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
             _ => Ok(folder),

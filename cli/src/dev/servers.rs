@@ -20,7 +20,7 @@ use rustack_sqs_http::service::{SqsHttpConfig, SqsHttpService};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use super::folder::Folder;
+use super::folder::{Folder, TABLES_FILE};
 use super::template::Template;
 use super::url_of;
 
@@ -57,7 +57,7 @@ impl Servers {
         dynamodb: TcpListener,
         sqs: TcpListener,
     ) -> Result<Self> {
-        let database = open_database(template, &folder.path("tables.sqlite"))?;
+        let database = open_database(template, &folder.path(TABLES_FILE))?;
         let (dynamodb_url, sqs_url) = (url_of(&dynamodb)?, url_of(&sqs)?);
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;

@@ -27,7 +27,7 @@ pub enum RelayCommand {
         /// Create the table and the capture trigger's functions, and exit
         #[arg(long)]
         init: bool,
-        /// Before each row's id in its idempotency key. Give each database its own, and keep it
+        /// Before each row's id in its idempotency key. Never change it
         #[arg(long, default_value = "postgres/")]
         key_prefix: String,
     },

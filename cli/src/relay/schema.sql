@@ -13,7 +13,19 @@ ALTER TABLE l1w_outbox
     ADD COLUMN IF NOT EXISTS job_id uuid,
     ADD COLUMN IF NOT EXISTS status text,
     ADD COLUMN IF NOT EXISTS tx_hash text,
-    ADD COLUMN IF NOT EXISTS error text;
+    ADD COLUMN IF NOT EXISTS error text,
+    ADD COLUMN IF NOT EXISTS source text;
+
+-- Tells this database's ids from another's. Each row keeps the value that it was inserted with, so a
+-- restored row is still a repeat, while a copy under another name makes rows of its own.
+DO $$
+BEGIN
+    IF NOT (SELECT atthasdef FROM pg_attribute WHERE attrelid = 'l1w_outbox'::regclass AND attname = 'source') THEN
+        EXECUTE format(
+            'ALTER TABLE l1w_outbox ALTER source SET DEFAULT %L || current_database()', gen_random_uuid() || '/'
+        );
+    END IF;
+END $$;
 
 CREATE INDEX IF NOT EXISTS l1w_outbox_unsent ON l1w_outbox (seq)
     WHERE job_id IS NULL AND error IS NULL;
@@ -22,7 +34,10 @@ CREATE INDEX IF NOT EXISTS l1w_outbox_unfinished ON l1w_outbox (seq)
 
 CREATE OR REPLACE FUNCTION l1w_notify() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    NOTIFY l1w_outbox;
+    -- A transaction that has notified cannot be prepared. Where that is possible, the relay polls.
+    IF current_setting('max_prepared_transactions')::int = 0 THEN
+        NOTIFY l1w_outbox;
+    END IF;
     RETURN NULL;
 END $$;
 
@@ -40,6 +55,14 @@ BEGIN
     RETURN coalesce((SELECT jsonb_object_agg(name, whole -> name) FROM unnest(columns) name), '{}');
 END $$;
 
+-- A table's name on chain: with its schema, unless that is public. A name that holds a dot is quoted.
+CREATE OR REPLACE FUNCTION l1w_table_name(relation regclass) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT string_agg(CASE WHEN name ~ '[."]' THEN quote_ident(name) ELSE name END, '.' ORDER BY place)
+    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace,
+        unnest(ARRAY[nullif(nspname::text, 'public'), relname::text]) WITH ORDINALITY AS names(name, place)
+    WHERE pg_class.oid = relation
+$$;
+
 CREATE SEQUENCE IF NOT EXISTS l1w_change_seq;
 
 CREATE OR REPLACE FUNCTION l1w_emit(network text, mode text, source text, op text, key jsonb, old jsonb, new jsonb)
@@ -53,19 +76,35 @@ $$;
 
 -- Arguments: the network, the key columns and the other columns to publish, as array literals.
 -- It runs while the row is locked, so one key's changes get rising sequence numbers.
+-- The settings are those that decide how values are written, so that the writer's own do not.
 CREATE OR REPLACE FUNCTION l1w_capture() RETURNS trigger
-LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+LANGUAGE plpgsql
+SET search_path FROM CURRENT
+SET lc_monetary FROM CURRENT
+SET TimeZone = 'UTC'
+SET DateStyle = 'ISO, MDY'
+SET IntervalStyle = 'postgres'
+SET extra_float_digits = 1
+SET bytea_output = 'hex'
+SET quote_all_identifiers = off
+AS $$
 DECLARE
     mode text := 'embed';
-    source text := (
-        SELECT relname FROM pg_class WHERE oid = coalesce(pg_partition_root(TG_RELID)::oid, TG_RELID)
-    );
+    root regclass := coalesce(pg_partition_root(TG_RELID), TG_RELID::regclass);
+    source text := l1w_table_name(root);
+    has_rows boolean;
     old_key jsonb := l1w_pick(to_jsonb(OLD), TG_ARGV[1]::text[]);
     new_key jsonb := l1w_pick(to_jsonb(NEW), TG_ARGV[1]::text[]);
     old_image jsonb := l1w_pick(to_jsonb(OLD), TG_ARGV[2]::text[]);
     new_image jsonb := l1w_pick(to_jsonb(NEW), TG_ARGV[2]::text[]);
 BEGIN
     IF TG_OP = 'TRUNCATE' THEN
+        IF root <> TG_RELID THEN
+            EXECUTE format('SELECT EXISTS (SELECT FROM %s)', root) INTO has_rows;
+        END IF;
+        IF has_rows THEN
+            RAISE EXCEPTION 'l1w_capture: readers would empty all of %; delete the partition''s rows instead', source;
+        END IF;
         PERFORM l1w_emit(TG_ARGV[0], mode, source, 'truncate', '{}', NULL, NULL);
     ELSIF old_key = new_key THEN
         IF old_image <> new_image THEN

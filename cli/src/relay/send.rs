@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use l1w_client::wire::{BulkItem, Job};
+use l1w_client::wire::{BulkItem, BulkRequest, Job};
 use l1w_client::{Client, ClientError};
 use l1w_engine::limits::{MAX_PAYLOAD_BYTES, MAX_REQUEST_ITEMS};
 use l1w_engine::model::Digest;
@@ -18,6 +18,9 @@ use crate::commands::embed::REQUEST_BYTES;
 
 /// For rows that no NOTIFY announces, such as those that a dead relay held.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// On a server that allows prepared transactions, where the outbox sends no NOTIFY.
+const POLL_INTERVAL_WITHOUT_NOTIFY: Duration = Duration::from_millis(100);
+const NOTIFIES: &str = "SELECT current_setting('max_prepared_transactions')::int = 0";
 
 /// So that the marks of bad rows are committed before the session times out.
 const REFUSALS_PER_TRANSACTION: usize = 32;
@@ -25,7 +28,7 @@ const REFUSALS_PER_TRANSACTION: usize = 32;
 /// There is no cursor, so a transaction that commits late is never passed over.
 const LOCK: &str = "SELECT id, coalesce(octet_length(data), 0) FROM l1w_outbox
     WHERE job_id IS NULL AND error IS NULL ORDER BY seq LIMIT $1 FOR UPDATE SKIP LOCKED";
-const READ: &str = "SELECT id, coalesce(network, ''), coalesce(data, ''), coalesce(mode, 'embed')
+const READ: &str = "SELECT id, coalesce(network, ''), coalesce(data, ''), mode, source
     FROM l1w_outbox WHERE id = ANY($1) ORDER BY seq";
 const MARK: &str = "UPDATE l1w_outbox SET error = bad.error
     FROM unnest($1::text[], $2::text[]) AS bad(id, error) WHERE l1w_outbox.id = bad.id";
@@ -35,12 +38,16 @@ type Bad = (Vec<String>, Vec<String>);
 
 pub async fn run(mut connection: Connection, api: &Client, key_prefix: &str) -> Result<()> {
     connection.client.batch_execute("LISTEN l1w_outbox").await?;
+    let interval = match connection.client.query_one(NOTIFIES, &[]).await?.try_get(0)? {
+        true => POLL_INTERVAL,
+        false => POLL_INTERVAL_WITHOUT_NOTIFY,
+    };
     loop {
         let transaction = connection.client.transaction().await?;
         let sent = send_some(&transaction, api, key_prefix).await?;
         transaction.commit().await?;
         if !sent {
-            tokio::time::timeout(POLL_INTERVAL, connection.news.notified()).await.ok();
+            tokio::time::timeout(interval, connection.news.notified()).await.ok();
         }
     }
 }
@@ -62,18 +69,20 @@ async fn send_some(transaction: &Transaction<'_>, api: &Client, key_prefix: &str
         return Ok(false);
     }
 
-    let mut by_network: BTreeMap<(String, Mode), (Vec<String>, Vec<BulkItem>)> = BTreeMap::new();
+    let mut requests: BTreeMap<_, (Vec<String>, Vec<BulkItem>)> = BTreeMap::new();
     for row in transaction.query(READ, &[&ids]).await? {
         let id: String = row.try_get(0)?;
         match item(&row, format!("{key_prefix}{id}"))? {
-            Ok((mode, item)) => {
-                by_network.entry((row.try_get(1)?, mode)).or_default().extend([(id, item)])
-            }
+            Ok((mode, item)) => requests
+                .entry((row.try_get(1)?, mode, row.try_get(4)?))
+                .or_default()
+                .extend([(id, item)]),
             Err(why) => bad.extend([(id, why)]),
         }
     }
-    for ((network, mode), (mut ids, items)) in by_network {
-        let jobs = submit(api, &network, mode, &mut ids, items, &mut bad).await?;
+    for ((network, mode, source), (mut ids, items)) in requests {
+        let request = BulkRequest { network, mode: Some(mode), items, source };
+        let jobs = submit(api, request, &mut ids, &mut bad).await?;
         write_back(
             transaction,
             ids.into_iter().zip(jobs).map(|(id, job)| (id, job.id, job.status, job.tx_hash)),
@@ -94,7 +103,8 @@ fn item(row: &Row, key: String) -> Result<Result<(Mode, BulkItem), String>> {
     let submission =
         Submission { key: Some(key.clone()), entry: Entry::plain(row.try_get::<_, Vec<u8>>(2)?) };
     let data = &submission.entry.data;
-    Ok(match (submission.check(), row.try_get::<_, &str>(3)?.parse()) {
+    let mode = row.try_get::<_, Option<&str>>(3)?.ok_or("mode cannot be NULL; use embed or anchor");
+    Ok(match (submission.check(), mode.and_then(str::parse)) {
         (Err(refusal), _) => Err(refusal.to_string()),
         (Ok(()), Ok(Mode::Embed)) => Ok((Mode::Embed, BulkItem::new(key, data))),
         (Ok(()), Ok(Mode::Anchor)) => {
@@ -108,21 +118,20 @@ fn item(row: &Row, key: String) -> Result<Result<(Mode, BulkItem), String>> {
 /// others as it sent. The rest wait for the next transaction.
 async fn submit(
     api: &Client,
-    network: &str,
-    mode: Mode,
+    mut request: BulkRequest,
     ids: &mut Vec<String>,
-    mut items: Vec<BulkItem>,
     bad: &mut Bad,
 ) -> Result<Vec<Job>> {
     for _ in 0..REFUSALS_PER_TRANSACTION {
-        if items.is_empty() {
+        if request.items.is_empty() {
             break;
         }
-        let problem = match api.submit(network, mode, items.clone()).await {
+        let problem = match api.submit_request(&request).await {
             Ok(answer) => return Ok(answer.jobs),
             Err(ClientError::Refused(problem)) => problem,
             Err(error) => return Err(error.into()),
         };
+        let items = &mut request.items;
         let field = problem.field.as_deref().unwrap_or_default();
         let index =
             field.strip_prefix("items[").and_then(|rest| rest.split_once(']')?.0.parse().ok());
@@ -133,7 +142,7 @@ async fn submit(
                 ids.truncate(items.len());
                 continue;
             }
-            None if field == "network" => 0..items.len(),
+            None if matches!(field, "network" | "mode") => 0..items.len(),
             None => return Err(ClientError::Refused(problem).into()),
         };
         let why = problem.detail.strip_prefix(&format!("{field}: ")).unwrap_or(&problem.detail);

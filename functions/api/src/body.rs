@@ -6,6 +6,7 @@ use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use l1w_client::wire::strict::TOO_MANY;
 use l1w_engine::model::Digest;
 use l1w_engine::{Entry, Mode, Submission};
 use l1w_runtime::without_quoted_values;
@@ -37,12 +38,15 @@ pub async fn json<T: DeserializeOwned>(body: Body, limit: usize) -> Result<T, Ap
     parse(&bytes(body, limit).await?)
 }
 
+pub fn without_bom(body: &[u8]) -> &[u8] {
+    body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
+}
+
 pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, ApiError> {
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let malformed = |error: &serde_json::Error| {
         ApiError::new(StatusCode::BAD_REQUEST, format!("the body is malformed JSON: {error}"))
     };
-    let mut reader = serde_json::Deserializer::from_slice(body);
+    let mut reader = serde_json::Deserializer::from_slice(without_bom(body));
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
         if error.inner().is_data() {
             misshapen("the body", &error)
@@ -62,9 +66,13 @@ pub fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, ApiError> {
 
 fn misshapen(whole: &str, error: &serde_path_to_error::Error<impl Display>) -> ApiError {
     let detail = without_quoted_values(&error.inner().to_string());
+    let status = match detail.starts_with(TOO_MANY) {
+        true => StatusCode::PAYLOAD_TOO_LARGE,
+        false => StatusCode::BAD_REQUEST,
+    };
     match error.path().iter().next() {
-        Some(_) => ApiError::invalid(error.path(), detail),
-        None => ApiError::new(StatusCode::BAD_REQUEST, format!("{whole}: {detail}")),
+        Some(_) => ApiError::new(status, detail).at(error.path()),
+        None => ApiError::new(status, format!("{whole}: {detail}")),
     }
 }
 

@@ -4,6 +4,7 @@ mod auth;
 mod body;
 mod console;
 mod graphql;
+mod guard;
 mod openapi;
 mod problem;
 mod rest;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Json, Router, middleware};
 use l1w_runtime::Deployment;
 
 use crate::auth::Gateway;
@@ -44,6 +45,7 @@ pub fn router(deployment: Arc<Deployment>) -> Router {
         .route("/v1/datasets/{name}/changes/{hash}", get(rest::datasets::changes))
         .route("/v1/debezium", post(rest::debezium::take))
         .route("/v1/debezium/auth/authenticate", post(rest::debezium::log_in))
+        .route_layer(middleware::from_fn(guard::refuse_ignored_input))
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
         .with_state(Arc::new(Gateway::new(deployment)))

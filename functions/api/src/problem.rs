@@ -50,7 +50,10 @@ impl ApiError {
                 Refusal::TooLarge(_) | Refusal::LargerThanLimit(_) => {
                     (StatusCode::PAYLOAD_TOO_LARGE, name(*index, false))
                 }
-                Refusal::BadKey => (StatusCode::BAD_REQUEST, name(*index, true)),
+                Refusal::BadKey | Refusal::ReservedKey => {
+                    (StatusCode::BAD_REQUEST, name(*index, true))
+                }
+                Refusal::ModeNotAllowed(_) => (StatusCode::FORBIDDEN, "mode".into()),
                 Refusal::KeyReused => (StatusCode::CONFLICT, name(*index, true)),
             },
         };

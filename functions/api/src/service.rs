@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::{join_all, try_join_all};
 use l1w_client::wire;
-use l1w_engine::model::{JobId, LaneId, Tenant};
+use l1w_engine::model::{JobId, LaneId, Source, Tenant};
 use l1w_engine::{Engine, Network, Rejection, Submission};
 use l1w_runtime::{Configured, documents};
 
@@ -24,10 +24,12 @@ impl Service {
 
     pub async fn submit(
         &self,
+        source: Option<Source>,
         network: &str,
         submissions: &[Submission],
     ) -> Result<wire::BulkAnswer, Rejection> {
-        let accepted = self.engine().accept(&self.tenant, network, submissions).await?;
+        let accepted =
+            self.engine().accept_from(&self.tenant, source, network, submissions).await?;
         let views = self.engine().accepted_views(&accepted).await?;
         let created = accepted.iter().filter(|one| one.created).count();
         Ok(wire::BulkAnswer { jobs: views.into_iter().map(documents::job).collect(), created })

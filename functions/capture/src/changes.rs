@@ -4,7 +4,9 @@ use aws_lambda_events::dynamodb::EventRecord;
 use aws_sdk_dynamodb::types::StreamViewType;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use l1w_aws::store::calls::failed;
-use l1w_change::{Change, Mapping, Operation, Published, Row, Value, publish, sequence};
+use l1w_change::{
+    Change, Encoded, Identity, Mapping, Operation, Published, Row, Value, publish, sequence,
+};
 use l1w_engine::model::Digest;
 use l1w_engine::{Error, Rejection};
 use l1w_runtime::Settings;
@@ -30,7 +32,17 @@ impl Stream {
     fn change(&self, operation: Operation, position: &str, key: Row) -> Change {
         let seq = sequence(&[(&self.epoch, 17), (position, 41)]);
         let identity = serde_json::to_vec(&(&self.table, &seq, &key)).unwrap_or_default();
-        Change { id: Digest::of(&identity), operation, seq, key, old: None, new: None }
+        Change::new(Identity::of(Digest::of(&identity)), operation, seq, key)
+    }
+
+    async fn publish(
+        &self,
+        engine: &l1w_engine::Engine,
+        mapping: &Mapping,
+        changes: &[Change],
+    ) -> Result<Published, Rejection> {
+        let encoded = changes.iter().map(|change| Encoded::new(&self.table, mapping, change));
+        publish(engine, mapping, &Vec::from_iter(encoded)).await
     }
 
     fn mapping<'a>(&self, settings: &'a Settings) -> Result<&'a Mapping, Error> {
@@ -83,7 +95,7 @@ impl Capture {
                 _ => Operation::Update,
             };
             let record = record.change;
-            let image = |item| Some(to_row(item)).filter(|row| !row.is_empty());
+            let image = |item| Some(to_row(item)).filter(|row| !row.is_empty()).map(Into::into);
             let position = after_snapshots(&record.sequence_number.unwrap_or_default());
             Change {
                 old: image(record.old_image),
@@ -93,7 +105,8 @@ impl Capture {
         };
         let changes: Vec<_> = records.into_iter().map(change).collect();
         let configured = self.deployment.configured().await?;
-        publish(&configured.engine, &stream.table, stream.mapping(&configured.settings)?, &changes)
+        stream
+            .publish(&configured.engine, stream.mapping(&configured.settings)?, &changes)
             .await
             .map(drop)
     }
@@ -129,7 +142,7 @@ impl Capture {
 
         let mut total = Published::default();
         let mut add = async |changes: Vec<Change>| {
-            let published = publish(&configured.engine, table, mapping, &changes).await?;
+            let published = stream.publish(&configured.engine, mapping, &changes).await?;
             total.events += published.events;
             total.set_aside += published.set_aside;
             progress(changes.len());
@@ -142,7 +155,7 @@ impl Capture {
                 let row = to_row(Item::from(item));
                 let key = row.iter().filter(|(name, _)| key_names.contains(&name.as_str()));
                 let key = key.map(|(name, value)| (name.clone(), value.clone())).collect();
-                Change { new: Some(row), ..stream.change(Operation::Snapshot, "1", key) }
+                Change { new: Some(row.into()), ..stream.change(Operation::Snapshot, "1", key) }
             };
             add(page.items.into_iter().flatten().map(snapshot).collect()).await?;
         }

@@ -27,10 +27,10 @@ fn read<'a>(engine: &'a Engine, row: &Item) -> Result<(&'a Network, Submission),
         Some(AttributeValue::B(blob)) => Bytes::copy_from_slice(blob.as_ref()),
         _ => return Err("data must be a string or binary".into()),
     };
-    let mode = match row.get("mode").filter(|mode| !mode.is_null()) {
-        Some(_) => string("mode")?.parse()?,
-        None => Mode::Embed,
-    };
+    if row.keys().any(|name| name != "mode" && name.trim().eq_ignore_ascii_case("mode")) {
+        return Err("the attribute is named mode, in lower case".into());
+    }
+    let mode = if row.contains_key("mode") { string("mode")?.parse()? } else { Mode::Embed };
     let submission =
         Submission { key: Some(format!("outbox/{}", string("id")?)), entry: Entry::plain(data) };
     Ok((network, submission.in_mode(mode)))

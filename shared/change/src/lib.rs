@@ -6,7 +6,7 @@ mod mapping;
 mod publish;
 mod value;
 
-pub use event::{Change, Operation, sequence};
+pub use event::{Change, Identity, Image, Operation, Possibility, sequence};
 pub use mapping::Mapping;
-pub use publish::{Published, publish};
+pub use publish::{Encoded, Published, publish};
 pub use value::{Row, Value};

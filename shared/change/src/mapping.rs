@@ -7,7 +7,7 @@ use l1w_engine::model::Tenant;
 use serde::Deserialize;
 
 use crate::event::Event;
-use crate::{Change, Operation, Row, Value};
+use crate::{Change, Image, Operation, Possibility, Row, Value};
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,6 +27,16 @@ pub struct Mapping {
     #[serde(default, rename = "where")]
     conditions: BTreeMap<String, Options>,
     operations: Option<Vec<Operation>>,
+    /// What a Debezium event does not show: how its table and its converter are set.
+    replica_identity: Option<ReplicaIdentity>,
+    replace_null_with_default: Option<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum ReplicaIdentity {
+    Default,
+    Full,
 }
 
 /// Each attribute's name in the table, and on chain.
@@ -59,7 +69,7 @@ impl TryFrom<NamesAsWritten> for Names {
 }
 
 impl Names {
-    fn pick(&self, row: &Row) -> Row {
+    fn pick<T: Clone>(&self, row: &BTreeMap<String, T>) -> BTreeMap<String, T> {
         let renamed = |(name, new): (&String, &String)| Some((new.clone(), row.get(name)?.clone()));
         self.0.iter().filter_map(renamed).collect()
     }
@@ -86,37 +96,97 @@ impl Options {
     }
 }
 
+const SET_FULL: &str =
+    "set REPLICA IDENTITY FULL on the table, and replica_identity = \"full\" in its mapping";
+
+/// A row's key and fields, under their names on chain.
+type Visible = (Row, Image);
+
+fn is_same((old_key, old): &Visible, (new_key, new): &Visible) -> bool {
+    let mut doubts = old.doubts.values().chain(new.doubts.values()).flatten();
+    old_key == new_key && old.row == new.row && doubts.all(|other| *other == Possibility::Null)
+}
+
 impl Mapping {
     pub fn lists_nothing(&self) -> bool {
         self.key.0.is_empty() && self.fields.0.is_empty()
     }
 
-    fn passes(&self, row: &Row) -> bool {
-        self.conditions
-            .iter()
-            .all(|(name, options)| row.get(name).is_some_and(|value| options.allow(value)))
+    pub(crate) fn has_full_replica_identity(&self) -> bool {
+        self.replica_identity == Some(ReplicaIdentity::Full)
     }
 
-    /// By default PostgreSQL reports no old image for an update, and only the key for a delete.
-    fn cannot_judge_old(&self, change: &Change) -> bool {
-        let is_key_or_null = |(name, value): (&String, &Value)| {
-            self.key.0.contains_key(name) || *value == Value::Null
-        };
-        let filters_on_key = self.conditions.keys().all(|name| self.key.0.contains_key(name));
-        !filters_on_key
-            && change
-                .old
-                .as_ref()
-                .is_none_or(|old| change.key.is_empty() && old.iter().all(is_key_or_null))
+    pub(crate) fn replaces_null_with_default(&self) -> bool {
+        self.replace_null_with_default.unwrap_or(true)
     }
 
-    pub(crate) fn key_of(&self, change: &Change, row: &Row) -> Result<Row, String> {
-        let mut key = self.key.pick(row);
+    pub(crate) fn is_key(&self, column: &str) -> bool {
+        self.key.0.contains_key(column)
+    }
+
+    pub(crate) fn lists(&self, column: &str) -> bool {
+        self.is_key(column)
+            || self.fields.0.contains_key(column)
+            || self.conditions.contains_key(column)
+    }
+
+    pub(crate) fn key_values<'a>(&self, row: &'a Row) -> Vec<&'a Value> {
+        self.key.0.keys().filter_map(|column| row.get(column)).collect()
+    }
+
+    /// Whether the row passes the filter, or else the column that leaves this in doubt.
+    fn passes<'a>(&'a self, image: &Image) -> Result<bool, &'a str> {
+        let mut in_doubt = None;
+        for (column, options) in &self.conditions {
+            let matches = image.row.get(column).is_some_and(|value| options.allow(value));
+            match image.doubts.get(column) {
+                None if matches => {}
+                // Null matches no filter.
+                Some(others)
+                    if matches || others.iter().any(|other| *other != Possibility::Null) =>
+                {
+                    in_doubt = Some(&**column)
+                }
+                _ => return Ok(false),
+            }
+        }
+        in_doubt.map_or(Ok(true), Err)
+    }
+
+    pub(crate) fn key_of(&self, change: &Change, image: &Image) -> Result<Row, String> {
+        let mut key = self.key.pick(&image.row);
         key.extend(self.key.pick(&change.key));
         match self.key.0.iter().find(|(_, new)| !key.contains_key(*new)) {
+            Some((name, _)) if image.doubts.contains_key(name) => {
+                Err(format!("the source may have left out the key attribute {name}; {SET_FULL}"))
+            }
             Some((name, _)) => Err(format!("the row lacks the key attribute {name}")),
             None => Ok(key),
         }
+    }
+
+    /// The row as readers saw it before the change, if they did.
+    fn visible_before(
+        &self,
+        change: &Change,
+        is_visible_now: bool,
+    ) -> Result<Option<Visible>, String> {
+        let filters_on_key = self.conditions.keys().all(|column| self.is_key(column));
+        match change.old.as_ref().map(|old| (old, self.passes(old))) {
+            Some((old, Ok(true))) => self.visible(change, old).map(Some),
+            Some((_, Ok(false))) => Ok(None),
+            // Whether or not they had the row, setting it is right.
+            _ if is_visible_now => Ok(None),
+            None if filters_on_key || change.operation != Operation::Update => Ok(None),
+            _ => Err(format!(
+                "`where` needs the whole old image, to tell whether the row was published; {SET_FULL}"
+            )),
+        }
+    }
+
+    fn visible(&self, change: &Change, image: &Image) -> Result<Visible, String> {
+        let (row, doubts) = (self.fields.pick(&image.row), self.fields.pick(&image.doubts));
+        Ok((self.key_of(change, image)?, Image { row, doubts }))
     }
 
     /// What readers see is the rows that pass the filter: one that comes to pass it is inserted,
@@ -127,16 +197,27 @@ impl Mapping {
         change: &'a Change,
     ) -> Result<Vec<Event<'a>>, String> {
         use Operation::*;
+        change.flaw.clone().map_or(Ok(()), Err)?;
         let blank = |op| Event::new(self.table.as_deref().unwrap_or(table), &change.seq, op);
-        let visible = |row: &Option<Row>| {
-            let row = row.as_ref().filter(|row| self.passes(row));
-            row.map(|row| Ok::<_, String>((self.key_of(change, row)?, self.fields.pick(row))))
-                .transpose()
+        let known = |Image { mut row, doubts }| {
+            row.retain(|column, _| !doubts.contains_key(column));
+            Some(row)
         };
-        let gone = |(key, old)| Event { key, old: Some(old), ..blank(Delete) };
-        let come = |op, (key, new)| Event { key, new: Some(new), ..blank(op) };
+        let gone = |(key, old)| Event { key, old: known(old), ..blank(Delete) };
+        let come = |op, (key, new)| Event { key, ..blank(op) }.with_new(new);
 
-        let mut events = match (change.operation, visible(&change.old)?, visible(&change.new)?) {
+        let new = match change.new.as_ref().map(|new| (new, self.passes(new))) {
+            Some((new, Ok(true))) => Some(self.visible(change, new)?),
+            Some((_, Err(column))) => {
+                return Err(format!(
+                    "`where` needs {column}, and the source does not say for sure what it holds"
+                ));
+            }
+            Some((_, Ok(false))) | None => None,
+        };
+        let is_old_judged = change.old.as_ref().is_some_and(|old| self.passes(old).is_ok());
+        let mut events = match (change.operation, self.visible_before(change, new.is_some())?, new)
+        {
             (Truncate, ..) => vec![blank(Truncate)],
             (Delete, ..) if change.old.is_none() => {
                 return Err("the source gave no old image".into());
@@ -144,17 +225,11 @@ impl Mapping {
             (Insert | Update | Snapshot, ..) if change.new.is_none() => {
                 return Err("the source gave no new image".into());
             }
-            (Update | Delete, None, None) if self.cannot_judge_old(change) => {
-                return Err(
-                    "`where` needs the whole old image, to tell whether the row was published"
-                        .into(),
-                );
-            }
-            (_, old, new) if old == new => Vec::new(),
+            (_, Some(old), Some(new)) if is_same(&old, &new) => Vec::new(),
             (_, Some((old_key, old)), Some(new)) if old_key == new.0 => {
-                vec![Event { old: Some(old), ..come(Update, new) }]
+                vec![Event { old: known(old), ..come(Update, new) }]
             }
-            (op, None, Some(new)) if change.old.is_none() => vec![come(op, new)],
+            (op, None, Some(new)) if !is_old_judged => vec![come(op, new)],
             (_, old, new) => {
                 old.map(gone).into_iter().chain(new.map(|new| come(Insert, new))).collect()
             }
@@ -171,22 +246,17 @@ mod tests {
     use l1w_engine::model::Digest;
 
     use super::*;
+    use crate::Identity;
 
     fn published(operation: Operation, old: &str, new: &str) -> Vec<String> {
         let mapping = r#"{"network": "n", "key": {"id": "no"}, "fields": ["sum"], "where": {"state": ["final", 7]}}"#;
         let mapping: Mapping = serde_json::from_str(mapping).unwrap();
         let row = |json| match Value::parse(serde_json::from_str(json).unwrap()).unwrap() {
-            Value::Map(row) => Some(row),
+            Value::Map(row) => Some(row.into()),
             _ => None,
         };
-        let change = Change {
-            id: Digest::of(b""),
-            operation,
-            seq: "01".into(),
-            key: Row::new(),
-            old: row(old),
-            new: row(new),
-        };
+        let change = Change::new(Identity::of(Digest::of(b"")), operation, "01".into(), Row::new());
+        let change = Change { old: row(old), new: row(new), ..change };
         mapping
             .events("t", &change)
             .unwrap()
@@ -204,8 +274,8 @@ mod tests {
 
     #[test]
     #[should_panic(expected = "needs the whole old image")]
-    fn a_delete_that_the_filter_cannot_judge_is_not_dropped_in_silence() {
-        published(Operation::Delete, r#"{"id": 1, "state": null, "sum": null}"#, "null");
+    fn an_update_that_the_filter_cannot_judge_is_not_dropped_in_silence() {
+        published(Operation::Update, "null", r#"{"id": 1, "state": "draft", "sum": 1}"#);
     }
 
     #[test]

@@ -4,7 +4,7 @@ use l1w_engine::{Engine, Entry, Kind, Mode, Refusal, Rejection, SetAside, Submis
 use serde::Serialize;
 
 use crate::event::Event;
-use crate::{Change, Mapping};
+use crate::{Change, Identity, Mapping};
 
 /// A key on record needs to name a row, not to hold it.
 const MAX_ROW_NAME_CHARS: usize = 2_048;
@@ -16,40 +16,60 @@ pub struct Published {
     pub set_aside: usize,
 }
 
+/// A change as bytes, which take far less memory than its rows.
+pub struct Encoded {
+    identity: Identity,
+    submissions: Result<Vec<Submission>, String>,
+    /// All but the reason, in case it is set aside.
+    record: SetAside,
+}
+
+impl Encoded {
+    pub fn new(table: &str, mapping: &Mapping, change: &Change) -> Self {
+        let submissions = submissions_of(table, mapping, change);
+        Self { identity: change.identity, submissions, record: record_of(table, mapping, change) }
+    }
+}
+
 /// Safe to repeat. A change that can never be published is set aside, and holds up no other.
 pub async fn publish(
     engine: &Engine,
-    table: &str,
     mapping: &Mapping,
-    changes: &[Change],
+    changes: &[Encoded],
 ) -> Result<Published, Rejection> {
-    let mut submissions = Vec::new();
-    let mut origins = Vec::new();
-    let mut failures = Vec::new();
+    let former_ids = changes.iter().filter_map(|change| change.identity.former_id);
+    let former_keys: Vec<_> = former_ids.map(|id| Submission::key_of_change(id, 0)).collect();
+    let mut former_jobs = engine.jobs_by_key(&mapping.tenant, &former_keys).await?.into_iter();
+
+    let (mut submissions, mut origins, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+    let mut events = 0;
     for change in changes {
-        match submissions_of(table, mapping, change) {
+        let was_published = change.identity.former_id.and_then(|_| former_jobs.next()?).is_some();
+        match &change.submissions {
+            made if was_published => events += made.as_ref().map_or(1, Vec::len),
             Ok(made) => {
                 origins.extend(made.iter().map(|_| change));
-                submissions.extend(made);
+                submissions.extend_from_slice(made);
             }
-            Err(reason) => failures.push((change, reason)),
+            Err(reason) => failures.push((change, reason.clone())),
         }
     }
     let network = engine.known_network(&mapping.network)?;
     let verdicts = engine.accept_each(&mapping.tenant, network, &submissions).await?;
 
-    let mut events = 0;
     for (change, verdict) in origins.into_iter().zip(verdicts) {
-        match verdict {
+        match (verdict, change.identity.if_reused) {
+            (Err(Refusal::KeyReused), Some(reason)) => failures.push((change, reason.into())),
             // It was published under an earlier mapping, or its row has changed since a backfill.
-            Ok(()) | Err(Refusal::KeyReused) => events += 1,
-            Err(refusal) => failures.push((change, refusal.to_string())),
+            (Ok(()) | Err(Refusal::KeyReused), _) => events += 1,
+            (Err(refusal), _) => failures.push((change, refusal.to_string())),
         }
     }
-    for (change, reason) in &failures {
-        engine.set_aside(record_of(table, mapping, change, reason)).await?;
+    let set_aside = failures.len();
+    for (change, reason) in failures {
+        engine.set_aside(SetAside { reason, ..change.record.clone() }).await?;
     }
-    Ok(Published { events, set_aside: failures.len() })
+    Ok(Published { events, set_aside })
 }
 
 fn submissions_of(
@@ -61,13 +81,9 @@ fn submissions_of(
     let submission = |(place, event): (usize, Event)| {
         let encode =
             |event: &Event| serde_json::to_vec(event).map_err(|_| "it holds a malformed number");
-        let key = Some(format!("change/{}/{place}", change.id));
+        let key = Some(Submission::key_of_change(change.identity.id, place));
         if mapping.mode == Mode::Anchor {
-            // Only what its owner can write again from the row, since the event is kept nowhere.
-            return Ok(Submission::anchor(
-                key,
-                Digest::of(&encode(&Event { old: None, seq: "", ..event })?),
-            ));
+            return Ok(Submission::anchor(key, Digest::of(&encode(&event.for_an_anchor()?)?)));
         }
         let mut data = encode(&event)?;
         // Else the change that mends an oversized row could not be published either.
@@ -79,12 +95,13 @@ fn submissions_of(
     events.into_iter().enumerate().map(submission).collect()
 }
 
-fn record_of(table: &str, mapping: &Mapping, change: &Change, reason: &str) -> SetAside {
+fn record_of(table: &str, mapping: &Mapping, change: &Change) -> SetAside {
     let image = change.new.as_ref().or(change.old.as_ref()).filter(|_| change.key.is_empty());
-    let key = image.and_then(|row| mapping.key_of(change, row).ok()).unwrap_or(change.key.clone());
-    let key = Some(key).filter(|_| mapping.mode == Mode::Embed);
+    let key = image.and_then(|image| mapping.key_of(change, image).ok());
+    let key = Some(key.unwrap_or(change.key.clone())).filter(|_| mapping.mode == Mode::Embed);
     SetAside {
-        id: change.id,
+        // Of the two, it is the one that differs between changes with one position.
+        id: change.identity.former_id.unwrap_or(change.identity.id),
         table: table.into(),
         seq: change.seq.clone(),
         row: serde_json::to_string(&key)
@@ -92,7 +109,7 @@ fn record_of(table: &str, mapping: &Mapping, change: &Change, reason: &str) -> S
             .chars()
             .take(MAX_ROW_NAME_CHARS)
             .collect(),
-        reason: reason.into(),
+        reason: String::new(),
         at: 0,
         dismissed: false,
     }

@@ -8,6 +8,8 @@ use serde_json::value::RawValue;
 
 /// As deep as DynamoDB nests.
 const MAX_DEPTH: usize = 32;
+/// In one document. Each takes tens of bytes of memory, or hundreds if it is an object.
+const MAX_VALUES: usize = 100_000;
 
 pub type Row = BTreeMap<String, Value>;
 
@@ -38,8 +40,27 @@ impl Serialize for Value {
     }
 }
 
+/// Without parsing: each value but the first follows a bracket or a comma.
+fn count_values(json: &str) -> usize {
+    let (mut count, mut is_in_string, mut bytes) = (1, false, json.bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => is_in_string = !is_in_string,
+            b'[' | b'{' | b',' if !is_in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
 impl Value {
     pub fn parse(json: &RawValue) -> serde_json::Result<Self> {
+        if json.get().len() > MAX_VALUES && count_values(json.get()) > MAX_VALUES {
+            return Err(serde_json::Error::custom(format!(
+                "it holds more than {MAX_VALUES} values"
+            )));
+        }
         Self::parse_at(json, 0)
     }
 
@@ -77,6 +98,13 @@ impl Value {
     pub fn text(&self) -> Option<&str> {
         match self {
             Self::Text(text) | Self::Number(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn fields(&self) -> Option<&Row> {
+        match self {
+            Self::Map(fields) => Some(fields),
             _ => None,
         }
     }

@@ -8,11 +8,10 @@ use url::Url;
 use uuid::Uuid;
 
 use crate::wire::{
-    BulkAnswer, BulkItem, BulkRequest, Job, JobList, JobQuery, Mode, Network, Networks, Problem,
-    Quote, QuoteRequest, Receipt, StatusAnswer, StatusRequest,
+    BulkAnswer, BulkItem, BulkRequest, Job, JobList, JobQuery, MAX_ITEMS, Mode, Network, Networks,
+    Problem, Quote, QuoteRequest, Receipt, StatusAnswer, StatusRequest,
 };
 
-const IDS_PER_CALL: usize = 1_000;
 const MAX_PROBLEM_BYTES: usize = 64 << 10;
 const TIMEOUT: Duration = Duration::from_secs(40);
 
@@ -144,11 +143,12 @@ impl Client {
         mode: Mode,
         items: Vec<BulkItem>,
     ) -> Result<BulkAnswer, ClientError> {
-        self.post(
-            "/v1/jobs/bulk",
-            &BulkRequest { network: network.into(), mode: Some(mode), items },
-        )
-        .await
+        let network = network.into();
+        self.submit_request(&BulkRequest { network, mode: Some(mode), items, source: None }).await
+    }
+
+    pub async fn submit_request(&self, request: &BulkRequest) -> Result<BulkAnswer, ClientError> {
+        self.post("/v1/jobs/bulk", request).await
     }
 
     pub async fn embed(
@@ -186,7 +186,7 @@ impl Client {
     /// In the order of `ids`, however many.
     pub async fn status(&self, ids: &[Uuid]) -> Result<Vec<Option<Job>>, ClientError> {
         let mut jobs = Vec::new();
-        for ids in ids.chunks(IDS_PER_CALL) {
+        for ids in ids.chunks(MAX_ITEMS) {
             let answer: StatusAnswer =
                 self.post("/v1/jobs/status", &StatusRequest { ids: ids.into() }).await?;
             jobs.extend(answer.jobs);

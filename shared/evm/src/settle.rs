@@ -31,16 +31,12 @@ pub async fn settle(node: &Node, sender: Address, part: &Live) -> NodeResult<Evi
         }
         let header = node.header(U64::from(mined.block)).await?;
         let canonical = header.filter(|header| to_hash(header.hash) == mined.block_hash);
-        // Later batches name this one by its position, so that comes from the block itself.
-        let position = canonical.and_then(|block| {
-            block.transactions.iter().position(|hash| to_hash(*hash) == mined.tx_hash)
-        });
-        if let Some(position) = position {
+        let position = usize::try_from(mined.position).unwrap_or(usize::MAX);
+        // Later batches name this one by its position, so the receipt and the block must agree on that.
+        let there = canonical.and_then(|block| block.transactions.get(position).copied());
+        if there.is_some_and(|hash| to_hash(hash) == mined.tx_hash) {
             let block = (mined.block, mined.block_hash.clone());
-            return Ok((
-                Settlement::Attempt(Inclusion { position: position as u64, ..mined }),
-                Some(block),
-            ));
+            return Ok((Settlement::Attempt(mined), Some(block)));
         }
     }
     search(node, sender, part, finalized).await
@@ -56,7 +52,8 @@ async fn search(node: &Node, sender: Address, part: &Live, finalized: u64) -> No
     let after = searched.as_ref().map_or(part.clear_block, |search| search.block);
     let mut blocks = node.blocks(after + 1..=finalized.min(after + SEARCH_BLOCKS));
     while let Some(block) = blocks.try_next().await? {
-        let (number, hash) = (block.number.to(), to_hash(block.hash));
+        let (number, hash, is_complete) =
+            (block.number.to(), to_hash(block.hash), block.is_complete);
         let before = searched.as_ref();
         if before.is_some_and(|before| before.block_hash != to_hash(block.parent_hash)) {
             tracing::warn!(block = number, "a final block does not follow the one before");
@@ -66,7 +63,7 @@ async fn search(node: &Node, sender: Address, part: &Live, finalized: u64) -> No
         let search = NonceSearch {
             block: number,
             block_hash: hash.clone(),
-            is_complete: block.is_complete && before.is_none_or(|before| before.is_complete),
+            is_complete: is_complete && before.is_none_or(|before| before.is_complete),
             saw_earlier_nonce: own.any(|tx| tx.nonce < part.nonce)
                 || before.is_some_and(|before| before.saw_earlier_nonce),
             saw_authorization: block.authorized_nonces(sender).any(|nonce| nonce == part.nonce)
@@ -82,8 +79,9 @@ async fn search(node: &Node, sender: Address, part: &Live, finalized: u64) -> No
         if tx.nonce > part.nonce {
             return Ok((Settlement::LaterNonce(search), Some((number, hash))));
         }
-        let mined =
-            node.receipt_in(number, &tx.hash).await?.filter(|mined| mined.block_hash == hash);
+        let mined = node.receipt_in(number, &tx.hash).await?.filter(|mined| {
+            mined.block_hash == hash && (is_complete || mined.position == place.position)
+        });
         let settlement = match mined.map(|mined| Inclusion { position: place.position, ..mined }) {
             Some(mined) if part.attempt(&tx.hash).is_some() => Settlement::Attempt(mined),
             Some(mined) => Settlement::Other { tx, mined, forfeit: 0 },

@@ -6,10 +6,13 @@
 use std::borrow::Cow;
 
 use async_graphql::{InputValueError, InputValueResult, Scalar, ScalarType, Value};
+use l1w_engine::limits::MAX_KEY_BYTES;
 use serde_json::value::RawValue;
 
-/// Shorter lists are left alone, as is any with an element that needs an error of its own.
-const FOLD_FROM_CHARS: usize = 4_096;
+/// Shorter lists are left alone: one may stand inside an idempotency key.
+const FOLD_FROM_CHARS: usize = MAX_KEY_BYTES + 1;
+/// Of a variable that is not a list of bytes. It is enough for a key with every byte escaped.
+const MAX_TEXT_CHARS: usize = 8 * MAX_KEY_BYTES;
 const FOLDED_LITERAL: &str = "BYTES_";
 
 pub struct Byte(pub Vec<u8>);
@@ -37,12 +40,29 @@ impl ScalarType for Byte {
     }
 }
 
-pub fn fold_variable(json: &RawValue) -> serde_json::Result<Value> {
-    let long = Some(json.get()).filter(|json| json.len() >= FOLD_FROM_CHARS);
-    match long.and_then(|json| serde_json::from_str::<Vec<u8>>(json).ok()) {
-        Some(bytes) => Ok(Value::Binary(bytes.into())),
-        None => serde_json::from_str(json.get()),
+/// How many bytes a value stands for, folded or not.
+pub fn payload_size(value: &Value) -> usize {
+    match value {
+        Value::Binary(bytes) => bytes.len(),
+        Value::Enum(name) => {
+            name.strip_prefix(FOLDED_LITERAL).map_or(name.len(), |hex| hex.len() / 2)
+        }
+        Value::String(text) => text.len(),
+        Value::List(items) => items.iter().map(|item| payload_size(item).max(1)).sum(),
+        Value::Object(fields) => fields.values().map(|field| payload_size(field).max(1)).sum(),
+        Value::Null | Value::Number(_) | Value::Boolean(_) => 1,
     }
+}
+
+pub fn fold_variable(json: &RawValue) -> Result<Value, String> {
+    let json = json.get();
+    if json.len() < FOLD_FROM_CHARS || (json.starts_with('"') && json.len() <= MAX_TEXT_CHARS) {
+        return serde_json::from_str(json).map_err(|error| error.to_string());
+    }
+    serde_json::from_str::<Vec<u8>>(json).map(|bytes| Value::Binary(bytes.into())).map_err(|error| {
+        let column = error.column();
+        format!("a long value must be a list of bytes, and a byte is 0 to 255; see its character {column}")
+    })
 }
 
 pub fn fold_literals(query: &str) -> String {

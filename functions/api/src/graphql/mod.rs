@@ -1,27 +1,31 @@
 mod bytes;
+mod check;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use async_graphql::{
-    Context, EmptySubscription, Enum, ID, InputValueError, InputValueResult, Name, Object, Request,
-    Response, Scalar, ScalarType, Schema, ServerError, SimpleObject, Value,
+    Context, EmptySubscription, Enum, ID, InputValueError, InputValueResult, MaybeUndefined, Name,
+    Object, Request, Response, Scalar, ScalarType, Schema, ServerError, SimpleObject, Value,
 };
 use axum::Json;
 use axum::body::Body;
+use axum::http::HeaderMap;
 use l1w_client::wire::JobStatus;
 use l1w_engine::model::JobId;
 use l1w_engine::{Entry, Submission};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use self::bytes::{Byte, fold_literals, fold_variable};
-use crate::body;
+use crate::body::{self, IDEMPOTENCY_KEY};
 use crate::problem::ApiError;
 use crate::service::Service;
 
-/// The parser recurses on brackets with no limit of its own; counting them all bounds their depth.
-const MAX_BRACKETS: usize = 256;
+/// Four for each mutation.
+const MAX_VARIABLES: usize = 400;
 
 static SCHEMA: LazyLock<Schema<Query, Mutation, EmptySubscription>> = LazyLock::new(|| {
     // Just enough for the introspection query of common tools.
@@ -30,26 +34,59 @@ static SCHEMA: LazyLock<Schema<Query, Mutation, EmptySubscription>> = LazyLock::
 });
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Document {
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Document<'a> {
     query: String,
     operation_name: Option<String>,
-    variables: Option<BTreeMap<String, Box<RawValue>>>,
+    #[serde(borrow)]
+    variables: Option<BTreeMap<Cow<'a, str>, &'a RawValue>>,
+    /// What GraphQL clients add for their own use.
+    #[serde(rename = "extensions")]
+    _extensions: Option<IgnoredAny>,
+    #[serde(rename = "id")]
+    _id: Option<IgnoredAny>,
 }
 
-pub async fn serve(service: Service, body: Body) -> Result<Json<Response>, ApiError> {
-    let document: Document = body::json(body, body::ONE_PAYLOAD).await?;
+/// The header's idempotency key, which stands for that of the request's one mutation.
+struct HeaderKey(String);
+
+fn prepare(document: Document, header_key: Option<String>) -> Result<Request, ServerError> {
+    let refuse = |message: String| ServerError::new(message, None);
     let mut request = Request::new(fold_literals(&document.query));
-    request.operation_name = document.operation_name;
-    for (name, json) in document.variables.into_iter().flatten() {
-        let value = fold_variable(&json).map_err(|error| ApiError::invalid("variables", error))?;
+    check::check_text(&request.query).map_err(refuse)?;
+    let variables = document.variables.unwrap_or_default();
+    if variables.len() > MAX_VARIABLES {
+        return Err(refuse(format!("a request has at most {MAX_VARIABLES} variables")));
+    }
+    for (name, json) in variables {
+        let value = fold_variable(json).map_err(|why| refuse(format!("${name:.64}: {why}")))?;
         request.variables.insert(Name::new(name), value);
     }
-    if request.query.matches(['[', '{']).count() > MAX_BRACKETS {
-        let message = format!("the query has more than {MAX_BRACKETS} brackets; split it");
-        return Ok(Json(Response::from_errors(vec![ServerError::new(message, None)])));
+    let parsed = async_graphql::parser::parse_query(&request.query)?;
+    let operation = document.operation_name;
+    let payloads =
+        check::check_document(&parsed, &request.variables, operation.as_deref()).map_err(refuse)?;
+    request.set_parsed_query(parsed);
+    request.operation_name = operation;
+    match header_key {
+        Some(_) if payloads > 1 => Err(refuse(format!(
+            "{IDEMPOTENCY_KEY}: one key cannot stand for several mutations; give each an idempotencyKey"
+        ))),
+        Some(key) => Ok(request.data(HeaderKey(key))),
+        None => Ok(request),
     }
-    let mut response = SCHEMA.execute(request.data(service)).await;
+}
+
+pub async fn serve(
+    service: Service,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Json<Response>, ApiError> {
+    let body = body::bytes(body, body::ONE_PAYLOAD).await?;
+    let mut response = match prepare(body::parse(&body)?, body::idempotency_key(&headers)?) {
+        Ok(request) => SCHEMA.execute(request.data(service)).await,
+        Err(error) => Response::from_errors(vec![error]),
+    };
     for error in &mut response.errors {
         // A syntax error quotes its line of the query, payload and all.
         if let Some(("", quoted)) = error.message.split_once(" --> ") {
@@ -148,15 +185,27 @@ impl Mutation {
         data: Vec<Option<Byte>>,
         network: Network,
         idempotency_key: Option<String>,
-        mode: Option<EmbedMode>,
+        mode: MaybeUndefined<EmbedMode>,
     ) -> async_graphql::Result<Option<ID>> {
         let byte = |(index, byte): (usize, Option<Byte>)| {
             byte.map(|byte| byte.0).ok_or_else(|| format!("data[{index}]: a byte cannot be null"))
         };
         let data = data.into_iter().enumerate().map(byte).collect::<Result<Vec<_>, _>>()?.concat();
-        let submission = Submission { key: idempotency_key, entry: Entry::plain(data) }
-            .in_mode(mode.map(Into::into).unwrap_or_default());
-        let answer = context.data::<Service>()?.submit(&network.0, &[submission]).await;
+        if mode.is_null() {
+            return Err("mode: it cannot be null; give it a value, or leave it out".into());
+        }
+        let key = match (idempotency_key, context.data_opt::<HeaderKey>()) {
+            (Some(own), Some(HeaderKey(header))) if own != *header => {
+                return Err(format!(
+                    "idempotencyKey: it differs from the header {IDEMPOTENCY_KEY}"
+                )
+                .into());
+            }
+            (own, header) => own.or(header.map(|header| header.0.clone())),
+        };
+        let submission = Submission { key, entry: Entry::plain(data) }
+            .in_mode(mode.take().map(Into::into).unwrap_or_default());
+        let answer = context.data::<Service>()?.submit(None, &network.0, &[submission]).await;
         let name = |_, is_key| if is_key { "idempotencyKey" } else { "data" }.to_owned();
         let answer = answer.map_err(|rejection| failure(ApiError::rejected(rejection, name)))?;
         match answer.jobs.first() {

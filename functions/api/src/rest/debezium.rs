@@ -8,8 +8,10 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
 use l1w_change::debezium::Message;
-use l1w_change::{Change, Value, publish};
+use l1w_change::{Encoded, Value, publish};
+use l1w_client::wire::strict::at_most;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use crate::auth::Gateway;
@@ -19,6 +21,15 @@ use crate::service::Service;
 
 /// Ten years, so that the sink never asks to refresh what is only an API key.
 const TOKEN_MILLISECONDS: u64 = 10 * 365 * 86_400_000;
+
+/// Far more than Debezium puts in a batch.
+const MAX_RECORDS: usize = 50_000;
+
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Records<'a>(
+    #[serde(borrow, deserialize_with = "at_most::<MAX_RECORDS, _, _, _>")] Vec<&'a RawValue>,
+);
 
 #[derive(Default, Serialize, ToSchema)]
 pub struct Captured {
@@ -38,9 +49,11 @@ pub struct Captured {
 pub async fn take(service: Service, body: Body) -> Result<Json<Captured>, ApiError> {
     let invalid = |why: &dyn std::fmt::Display| ApiError::new(StatusCode::BAD_REQUEST, why);
     let body = body::bytes(body, body::MANY_PAYLOADS).await?;
-    let json = if body.trim_ascii().is_empty() { b"null" } else { &body[..] };
-    let value = Value::parse(body::parse(json)?).map_err(|why| invalid(&why))?;
-    let values = if let Value::List(values) = value { values } else { vec![value] };
+    let records: Vec<&RawValue> = match body::without_bom(&body).trim_ascii() {
+        [] => Vec::new(),
+        [b'[', ..] => body::parse::<Records>(&body)?.0,
+        _ => vec![body::parse(&body)?],
+    };
 
     let mappings = &service.configured.settings.capture;
     if mappings.values().all(|mapping| mapping.tenant != service.tenant) {
@@ -49,15 +62,14 @@ pub async fn take(service: Service, body: Body) -> Result<Json<Captured>, ApiErr
             "the settings have no [capture.TABLE] for this tenant",
         ));
     }
-    let mut by_table: BTreeMap<&String, Vec<Change>> = BTreeMap::new();
-    for value in &values {
-        let Some(message) = Message::open(value).map_err(|why| invalid(&why))? else { continue };
+    let mut by_table: BTreeMap<&String, Vec<Encoded>> = BTreeMap::new();
+    for record in records {
+        let value = Value::parse(record).map_err(|why| invalid(&why))?;
+        let Some(message) = Message::open(&value).map_err(|why| invalid(&why))? else { continue };
         match mappings.get_key_value(&message.table()) {
             Some((table, mapping)) if mapping.tenant == service.tenant => {
-                by_table
-                    .entry(table)
-                    .or_default()
-                    .push(message.change().map_err(|why| invalid(&why))?);
+                let change = message.change(mapping).map_err(|why| invalid(&why))?;
+                by_table.entry(table).or_default().push(Encoded::new(table, mapping, &change));
             }
             // Dropping these would lose changes that someone means to publish.
             Some((table, _)) => {
@@ -71,7 +83,7 @@ pub async fn take(service: Service, body: Body) -> Result<Json<Captured>, ApiErr
     }
     let mut captured = Captured::default();
     for (table, changes) in by_table {
-        let published = publish(service.engine(), table, &mappings[table], &changes).await;
+        let published = publish(service.engine(), &mappings[table], &changes).await;
         let published =
             published.map_err(|rejection| ApiError::rejected(rejection, |_, _| "body".into()))?;
         captured.events += published.events;

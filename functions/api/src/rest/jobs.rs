@@ -18,6 +18,7 @@ use crate::problem::ApiError;
 use crate::service::Service;
 
 const DEFAULT_PAGE: usize = 100;
+const _: () = assert!(l1w_client::wire::MAX_ITEMS == MAX_REQUEST_ITEMS);
 
 fn no_such_job() -> ApiError {
     ApiError::new(StatusCode::NOT_FOUND, "this tenant has no such job")
@@ -63,9 +64,10 @@ pub async fn find(service: Service, uri: Uri) -> Result<Json<JobOrList>, ApiErro
             until: None,
             limit: None,
             cursor: None,
-        } => JobOrList::Job(
-            present(service.job(JobId::from_key(&service.tenant, &key)).await?)?.0.into(),
-        ),
+        } => {
+            let id = service.engine().jobs_by_key(&service.tenant, &[key]).await?.pop().flatten();
+            JobOrList::Job(present(service.job(id.ok_or_else(no_such_job)?).await?)?.0.into())
+        }
         JobQuery { key: Some(_), .. } => {
             return Err(ApiError::invalid("key", "it goes with no other parameter"));
         }
@@ -139,10 +141,6 @@ pub async fn timeline(
 )]
 pub async fn status(service: Service, body: Body) -> Result<Json<StatusAnswer>, ApiError> {
     let StatusRequest { ids } = body::json(body, body::ONE_PAYLOAD).await?;
-    if ids.len() > MAX_REQUEST_ITEMS {
-        let detail = format!("a request holds at most {MAX_REQUEST_ITEMS} ids, not {}", ids.len());
-        return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, detail).at("ids"));
-    }
     let mut jobs = service.jobs(&Vec::from_iter(ids.into_iter().map(JobId))).await?;
     for job in &mut jobs {
         job.take_if(|job| job.status == JobStatus::Cancelled);

@@ -6,6 +6,7 @@ use l1w_client::wire::{
     BulkAnswer, BulkRequest, Job, JobRequest, Mode, Quote, QuoteItem, QuoteRequest,
 };
 use l1w_engine::limits::MAX_PAYLOAD_BYTES;
+use l1w_engine::model::Source;
 use l1w_engine::{Entry, Rejection, Submission};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -61,7 +62,7 @@ pub async fn create(
             return Err(ApiError::invalid("Content-Type", detail));
         }
     };
-    let answer = service.submit(&network, &[submission]).await;
+    let answer = service.submit(None, &network, &[submission]).await;
     let name = |_, is_key| if is_key { IDEMPOTENCY_KEY } else { field }.to_owned();
     let mut answer = answer.map_err(|rejection| ApiError::rejected(rejection, name))?;
     let status = if answer.created == 0 { StatusCode::OK } else { StatusCode::ACCEPTED };
@@ -75,11 +76,18 @@ pub async fn create(
 )]
 pub async fn bulk(
     service: Service,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<(StatusCode, Json<BulkAnswer>), ApiError> {
+    if headers.contains_key(IDEMPOTENCY_KEY) {
+        let detail =
+            "in a bulk request only each item's `key` makes a repeat safe; leave this header out";
+        return Err(ApiError::invalid(IDEMPOTENCY_KEY, detail));
+    }
     let request: BulkRequest = body::json(body, body::MANY_PAYLOADS).await?;
     let items = Items::read(request.items, request.mode)?;
-    let answer = service.submit(&request.network, &items.submissions).await;
+    let source = request.source.as_deref().map(Source::named);
+    let answer = service.submit(source, &request.network, &items.submissions).await;
     Ok((StatusCode::ACCEPTED, Json(answer.map_err(|why| items.explain(why))?)))
 }
 

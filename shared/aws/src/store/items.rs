@@ -6,7 +6,7 @@ use std::str::FromStr;
 use aws_sdk_dynamodb::primitives::Blob;
 use aws_sdk_dynamodb::types::AttributeValue;
 use bytes::Bytes;
-use l1w_engine::model::{Address, Digest, Job, JobId, JobState, Tenant};
+use l1w_engine::model::{Address, Digest, Job, JobId, JobState, Source, Tenant};
 use l1w_engine::ports::{Listed, Listing, Row};
 use l1w_engine::{Error, Result};
 use serde::de::DeserializeOwned;
@@ -122,13 +122,42 @@ pub fn from_job(job: &Job) -> Item {
     let listing = Listing { list: job.list(), order: job.order, summary: job.size.to_string() };
     let mut item = item(Job::key_of(job.id), attributes, Some(listing));
     item.extend(job.salt.map(|salt| ("salt".into(), binary(&salt))));
+    item.extend(job.source.map(|source| ("source".into(), number(source.0))));
     item.extend(job.pin.as_ref().map(|lane| ("pin".into(), text(lane))));
     item.extend(job.inline.as_ref().map(|payload| ("payload".into(), binary(payload))));
     item
 }
 
-pub fn to_job(item: Item) -> Result<Job> {
+pub fn from_alias(key_id: JobId, job: JobId) -> Item {
+    item(Job::key_of(key_id), [("alias", text(job))], None)
+}
+
+/// What an item under a job's key holds.
+#[derive(Clone)]
+pub enum JobItem {
+    Job(Box<Job>),
+    /// The id of the anchor that an idempotency key made.
+    Alias(JobId),
+}
+
+impl JobItem {
+    pub fn into_job(self) -> Option<Job> {
+        match self {
+            Self::Job(job) => Some(*job),
+            Self::Alias(_) => None,
+        }
+    }
+}
+
+pub fn to_job_item(item: Item) -> Result<JobItem> {
     let mut item = Reader::new(item)?;
+    match item.item.contains_key("alias") {
+        true => Ok(JobItem::Alias(JobId(item.parse("alias")?))),
+        false => Ok(JobItem::Job(to_job(item)?.into())),
+    }
+}
+
+fn to_job(mut item: Reader) -> Result<Job> {
     let state = match (item.json("stamp")?, item.json("claim")?) {
         (Some(stamp), _) => JobState::Confirmed(stamp),
         (None, Some(claim)) => JobState::Claimed(claim),
@@ -140,6 +169,7 @@ pub fn to_job(item: Item) -> Result<Job> {
         id: Job::id_in(&item.key).ok_or_else(|| item.invalid(KEY))?,
         tenant: tenant_in(&item.parse::<String>("tenant")?)
             .ok_or_else(|| item.invalid("tenant"))?,
+        source: item.parse("source").ok().map(Source),
         network: item.parse("network")?,
         kind: item.parse::<u8>("kind")?.try_into()?,
         size: item.parse("size")?,

@@ -16,7 +16,7 @@ use calls::{
     write_together,
 };
 use futures::future::try_join_all;
-use items::{number, text};
+use items::{JobItem, number, text};
 use l1w_engine::model::{Claim, Job, JobId, Millis, Stamp, Tenant};
 use l1w_engine::ports::{Listed, Row, Store, Written};
 use l1w_engine::{Error, Result};
@@ -85,6 +85,11 @@ impl DynamoStore {
             .update_expression(update)
             .condition_expression(condition)
             .expression_attribute_names("#list", "list")
+    }
+
+    async fn job_items(&self, ids: &[JobId]) -> Result<Vec<Option<JobItem>>> {
+        let keys: Vec<_> = ids.iter().copied().map(Job::key_of).collect();
+        get_all(&self.client, &self.tables.state, &keys, items::to_job_item).await
     }
 
     async fn update_each(&self, updates: Vec<UpdateBuilder>) -> Result<Vec<bool>> {
@@ -204,8 +209,31 @@ impl Store for DynamoStore {
     }
 
     async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Option<Job>>> {
-        let keys: Vec<_> = ids.iter().copied().map(Job::key_of).collect();
-        get_all(&self.client, &self.tables.state, &keys, items::to_job).await
+        Ok(self.job_items(ids).await?.into_iter().map(|item| item?.into_job()).collect())
+    }
+
+    async fn jobs_of_keys(&self, key_ids: &[JobId]) -> Result<Vec<Option<Job>>> {
+        let found = self.job_items(key_ids).await?;
+        let aliased = found.iter().filter_map(|item| match item {
+            Some(JobItem::Alias(id)) => Some(*id),
+            _ => None,
+        });
+        let mut aliased = self.jobs(&Vec::from_iter(aliased)).await?.into_iter();
+        Ok(found.into_iter().map(|item| item?.into_job().or_else(|| aliased.next()?)).collect())
+    }
+
+    async fn insert_aliases(&self, aliases: &[(JobId, JobId)]) -> Result<Vec<bool>> {
+        let put = |(key_id, job): &(JobId, JobId)| {
+            (Put::builder().table_name(&self.tables.state))
+                .set_item(Some(items::from_alias(*key_id, *job)))
+                .condition_expression("attribute_not_exists(pk) OR #alias = :job")
+                .expression_attribute_names("#alias", "alias")
+                .expression_attribute_values(":job", text(job))
+                .build()
+                .map(Write::Put)
+                .map_err(invalid)
+        };
+        write_each(&self.client, aliases.iter().map(put).collect::<Result<_>>()?).await
     }
 
     async fn insert_jobs(&self, jobs: &[Job]) -> Result<Vec<bool>> {

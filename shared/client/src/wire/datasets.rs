@@ -1,8 +1,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use l1w_dataset::Hash;
+use l1w_dataset::{Hash, MAX_CHANGES};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use super::strict::{at_most, map_of_at_most};
 
 /// Up to 100,000 changes, of 4 MiB in all. A key and its value are at most 16 KiB.
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -11,9 +13,9 @@ pub struct DatasetRequest {
     #[schema(example = "local")]
     pub network: String,
     /// Keys to add, or to give a new value. In a plain list each value is empty.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "map_of_at_most::<MAX_CHANGES, _>")]
     pub put: BTreeMap<String, String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "at_most::<MAX_CHANGES, _, _, _>")]
     #[schema(value_type = Vec<String>)]
     pub delete: BTreeSet<String>,
     /// The `hash` of the draft or version to build on. The request fails with 409 if another version

@@ -5,6 +5,11 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
+use super::strict::{at_most, not_null};
+
+/// In one request.
+pub const MAX_ITEMS: usize = 1_000;
+
 /// One payload, of 1 byte to 256 KiB, as either `data` or `text`.
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +24,8 @@ pub struct JobRequest {
     pub text: Option<String>,
     /// For an anchor, in place of the data: its SHA-256, in hex.
     pub digest: Option<String>,
+    #[serde(default, deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub mode: Option<Mode>,
 }
 
@@ -28,9 +35,17 @@ pub struct JobRequest {
 pub struct BulkRequest {
     #[schema(example = "local")]
     pub network: String,
+    #[serde(default, deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub mode: Option<Mode>,
+    #[serde(deserialize_with = "at_most::<MAX_ITEMS, _, _, _>")]
     #[schema(min_items = 1, max_items = 1000)]
     pub items: Vec<BulkItem>,
+    /// Names whoever chose the keys, such as one of several databases. A key that another source has used
+    /// makes a job of its own.
+    #[serde(default, deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub source: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
@@ -56,7 +71,10 @@ pub struct BulkItem {
 pub struct QuoteRequest {
     #[schema(example = "local")]
     pub network: String,
+    #[serde(default, deserialize_with = "not_null", skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub mode: Option<Mode>,
+    #[serde(deserialize_with = "at_most::<MAX_ITEMS, _, _, _>")]
     #[schema(min_items = 1, max_items = 1000)]
     pub items: Vec<QuoteItem>,
 }
@@ -101,6 +119,7 @@ pub struct BulkAnswer {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StatusRequest {
+    #[serde(deserialize_with = "at_most::<MAX_ITEMS, _, _, _>")]
     #[schema(max_items = 1000)]
     pub ids: Vec<Uuid>,
 }

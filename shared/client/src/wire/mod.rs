@@ -3,6 +3,7 @@
 mod datasets;
 mod jobs;
 mod networks;
+pub mod strict;
 
 pub use datasets::*;
 pub use jobs::*;

@@ -15,7 +15,7 @@ use crate::limits::MAX_KEY_BYTES;
 use crate::model::{Digest, Stored, Tenant};
 use crate::ports::{Registered, Written};
 use crate::records::to_json;
-use crate::{Engine, Error, Quota, Refusal, Rejection};
+use crate::{Engine, Error, Mode, Quota, Refusal, Rejection};
 
 /// Their records fit one item.
 pub const MAX_DRAFT_STEPS: usize = 512;
@@ -64,6 +64,7 @@ impl Engine {
             return Err(DatasetError::Taken);
         }
         let (limits, bytes) = (self.limits(tenant).await?, changes.bytes() as u64 + HEAD_BYTES);
+        limits.check_mode(Mode::Embed).map_err(|why| Rejection::Item(0, why))?;
         if let Some(limit) = limits.bytes_per_day.filter(|limit| bytes > *limit) {
             return Err(Rejection::LargerThanLimit(limit).into());
         }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use l1w_format::{Entry, Kind, Mode};
 
-use super::Quota;
+use super::draft::{Draft, Request};
+use super::{Limits, Quota};
 use crate::limits::{MAX_KEY_BYTES, MAX_PAYLOAD_BYTES, MAX_REQUEST_BYTES, MAX_REQUEST_ITEMS};
-use crate::model::{Digest, Job, JobId, Tenant};
+use crate::model::{Digest, Job, JobId, Source, Tenant};
 use crate::{Engine, Error, Network};
 
 #[derive(Clone)]
@@ -38,6 +39,10 @@ pub enum Refusal {
     BadKey,
     #[error("this idempotency key was used for other content; send that again or use a new key")]
     KeyReused,
+    #[error("idempotency keys of the form change/HASH/N belong to captured changes; use another")]
+    ReservedKey,
+    #[error("this tenant's limits do not allow the mode {}; see `l1w tenant limits`", .0.name())]
+    ModeNotAllowed(Mode),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -60,6 +65,8 @@ pub enum Rejection {
 }
 
 type Outcome = Result<Accepted, Refusal>;
+/// By the id of each key.
+type Known = BTreeMap<JobId, Job>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum OnConflict {
@@ -78,6 +85,23 @@ impl Submission {
             (Mode::Anchor, Ok(())) => Self::anchor(self.key, Digest::of(&self.entry.data)),
             _ => self,
         }
+    }
+
+    /// The key of the event at `place` among those of a captured change. No caller may use such a key.
+    pub fn key_of_change(change: Digest, place: usize) -> String {
+        format!("change/{change}/{place}")
+    }
+
+    fn has_key_of_change(&self) -> bool {
+        let parts =
+            self.key.as_deref().and_then(|key| key.strip_prefix("change/")?.split_once('/'));
+        parts.is_some_and(|(change, place)| {
+            <[u8; 32] as hex::FromHex>::from_hex(change).is_ok() && place.parse::<u8>().is_ok()
+        })
+    }
+
+    pub fn mode(&self) -> Mode {
+        if self.entry.kind == Kind::AnchorRoot { Mode::Anchor } else { Mode::Embed }
     }
 
     pub fn check(&self) -> Result<(), Refusal> {
@@ -112,6 +136,9 @@ impl Engine {
         }
         for (index, submission) in submissions.iter().enumerate() {
             submission.check().map_err(|refusal| Rejection::Item(index, refusal))?;
+            if submission.has_key_of_change() {
+                return Err(Rejection::Item(index, Refusal::ReservedKey));
+            }
         }
         match submissions.iter().map(|submission| submission.entry.data.len()).sum() {
             bytes if bytes > MAX_REQUEST_BYTES => Err(Rejection::RequestTooLarge(bytes)),
@@ -126,9 +153,20 @@ impl Engine {
         network: &str,
         submissions: &[Submission],
     ) -> Result<Vec<Accepted>, Rejection> {
-        let network = self.check_request(network, submissions)?;
-        let outcomes =
-            self.store_jobs(tenant, network, submissions, OnConflict::StoreNothing).await?;
+        self.accept_from(tenant, None, network, submissions).await
+    }
+
+    /// As `accept`. A key that another source has used makes a job of its own.
+    pub async fn accept_from(
+        &self,
+        tenant: &Tenant,
+        source: Option<Source>,
+        network: &str,
+        submissions: &[Submission],
+    ) -> Result<Vec<Accepted>, Rejection> {
+        let request =
+            Request { tenant, network: self.check_request(network, submissions)?, source };
+        let outcomes = self.store_jobs(request, submissions, OnConflict::StoreNothing).await?;
         let refuse =
             |(index, outcome): (usize, Outcome)| outcome.map_err(|why| Rejection::Item(index, why));
         outcomes.into_iter().enumerate().map(refuse).collect()
@@ -146,16 +184,16 @@ impl Engine {
         let sound: Vec<_> = sound.map(|(submission, _)| submission.clone()).collect();
         let mut undecided = verdicts.iter_mut().filter(|verdict| verdict.is_ok());
         let mut chunks: Vec<_> = sound.chunks(MAX_REQUEST_ITEMS).rev().collect();
+        let request = Request { tenant, network, source: None };
         while let Some(chunk) = chunks.pop() {
-            let outcomes =
-                match self.store_jobs(tenant, network, chunk, OnConflict::StoreTheRest).await {
-                    Err(Rejection::LargerThanLimit(_)) => {
-                        let (first, second) = chunk.split_at(chunk.len() / 2);
-                        chunks.extend([second, first]);
-                        continue;
-                    }
-                    outcomes => outcomes?,
-                };
+            let outcomes = match self.store_jobs(request, chunk, OnConflict::StoreTheRest).await {
+                Err(Rejection::LargerThanLimit(_)) => {
+                    let (first, second) = chunk.split_at(chunk.len() / 2);
+                    chunks.extend([second, first]);
+                    continue;
+                }
+                outcomes => outcomes?,
+            };
             for (outcome, verdict) in outcomes.into_iter().zip(&mut undecided) {
                 *verdict = outcome.map(drop);
             }
@@ -165,82 +203,118 @@ impl Engine {
 
     async fn store_jobs(
         &self,
-        tenant: &Tenant,
-        network: &Network,
+        request: Request<'_>,
         submissions: &[Submission],
         on_conflict: OnConflict,
     ) -> Result<Vec<Outcome>, Rejection> {
+        let (tenant, now) = (request.tenant, self.host.now_micros());
         let limits = self.limits(tenant).await?;
         self.charge(tenant, Quota::Requests, limits.requests_per_minute, 1).await?;
-        let mut drafts = self.draft(tenant, network, submissions);
-        for job in drafts.iter_mut().filter(|job| job.kind == Kind::AnchorRoot) {
-            job.make_anchor(self.salt_secret().await?.salt_for(job));
+        let mut drafts = Vec::new();
+        for (position, submission) in submissions.iter().enumerate() {
+            let key_id = submission.key.as_ref().map(|key| JobId::from_key(tenant, key));
+            drafts
+                .push(self.draft(request, submission, key_id, Job::order_of(now, position)).await?);
         }
-        let mut known = BTreeMap::new();
+        loop {
+            let known = match self.store_drafts(&drafts, submissions, &limits, on_conflict).await {
+                Err(Rejection::LargerThanLimit(limit)) if submissions.len() == 1 => {
+                    return Ok(vec![Err(Refusal::LargerThanLimit(limit))]);
+                }
+                known => known?,
+            };
+            let mut is_settled = true;
+            for (draft, submission) in drafts.iter_mut().zip(submissions) {
+                if known.get(&draft.key_id).is_some_and(|job| job.has_other_source(&draft.job)) {
+                    let key_id = request.source.map(|source| draft.key_id.of_source(source));
+                    *draft = self.draft(request, submission, key_id, draft.job.order).await?;
+                    is_settled = false;
+                }
+            }
+            if is_settled {
+                return Ok(drafts.iter().map(|draft| outcome(draft, &known, &limits)).collect());
+            }
+        }
+    }
 
+    /// Returns the job of each key, whether it was stored now or before.
+    async fn store_drafts(
+        &self,
+        drafts: &[Draft],
+        submissions: &[Submission],
+        limits: &Limits,
+        on_conflict: OnConflict,
+    ) -> Result<Known, Rejection> {
+        let (mut known, first) = (Known::new(), &drafts[0].job);
         // Looking first keeps a conflict from storing anything, and a repeat from costing anything.
-        let repeat_would_cost = drafts[0].blob_key().is_some() || limits.bytes_per_day.is_some();
+        let repeat_would_cost = first.blob_key().is_some()
+            || limits.bytes_per_day.is_some()
+            || limits.check_mode(first.mode()).is_err();
         if drafts.len() > 1 || (submissions[0].key.is_some() && repeat_would_cost) {
-            self.find(drafts.iter().map(|job| job.id).collect(), &mut known).await?;
+            self.find(drafts.iter().map(|draft| draft.key_id).collect(), &mut known).await?;
         }
-        let mut fresh = Vec::new();
-        let mut blobs = Vec::new();
+        let (mut fresh, mut blobs) = (Vec::new(), Vec::new());
         for (draft, submission) in drafts.iter().zip(submissions) {
-            known.entry(draft.id).or_insert_with(|| {
-                blobs.extend(draft.blob_key().map(|key| (key, submission.entry.data.clone())));
-                fresh.push(draft.clone());
-                draft.clone()
-            });
+            if !known.contains_key(&draft.key_id) && limits.check_mode(draft.job.mode()).is_ok() {
+                known.insert(draft.key_id, draft.job.clone());
+                blobs.extend(draft.job.blob_key().map(|key| (key, submission.entry.data.clone())));
+                fresh.push(draft);
+            }
         }
-        let conflicts =
-            |draft: &Job| known.get(&draft.id).is_some_and(|job| !job.same_content(draft));
-        if on_conflict == OnConflict::StoreNothing && drafts.iter().any(conflicts) {
-            return Ok(outcomes(&drafts, &known));
+        let is_refused = |draft| outcome(draft, &known, limits).is_err();
+        if on_conflict == OnConflict::StoreNothing && drafts.iter().any(is_refused) {
+            return Ok(known);
         }
-        let bytes = fresh.iter().map(|job| job.size as u64).sum();
+        let bytes = fresh.iter().map(|draft| draft.job.size as u64).sum();
         // No wait would let these in.
         if let Some(limit) = limits.bytes_per_day.filter(|limit| bytes > *limit) {
-            return match submissions {
-                [_] => Ok(vec![Err(Refusal::LargerThanLimit(limit))]),
-                _ => Err(Rejection::LargerThanLimit(limit)),
-            };
+            return Err(Rejection::LargerThanLimit(limit));
         }
-        self.charge(tenant, Quota::Bytes, limits.bytes_per_day, bytes).await?;
+        self.charge(&first.tenant, Quota::Bytes, limits.bytes_per_day, bytes).await?;
 
         self.store.put_blobs(blobs).await?;
-        let inserted = self.store.insert_jobs(&fresh).await?;
-        tracing::info!(%tenant, network = network.name, job_ids = ?Vec::from_iter(fresh.iter().map(|job| job.id.0)), "accepted");
-        let taken = fresh.iter().zip(inserted).filter(|(_, inserted)| !inserted);
-        self.find(taken.map(|(job, _)| job.id).collect(), &mut known).await?;
-        Ok(outcomes(&drafts, &known))
+        let taken = self.insert(fresh).await?;
+        self.find(taken, &mut known).await?;
+        Ok(known)
     }
 
-    fn draft(&self, tenant: &Tenant, network: &Network, submissions: &[Submission]) -> Vec<Job> {
-        let now = self.host.now_micros();
-        let draft = |(position, Submission { key, entry }): (usize, &Submission)| {
-            let id = match key {
-                Some(key) => JobId::from_key(tenant, key),
-                None => JobId(self.host.random_id()),
+    /// Returns the ids of the keys that were taken already. An alias goes before its job, so that one key
+    /// cannot make both an anchor and another job.
+    async fn insert(&self, drafts: Vec<&Draft>) -> crate::Result<Vec<JobId>> {
+        let aliases: Vec<_> = drafts.iter().filter_map(|draft| draft.alias()).collect();
+        let mut is_ours = self.store.insert_aliases(&aliases).await?.into_iter();
+        let (free, mut taken): (Vec<_>, Vec<_>) = drafts
+            .into_iter()
+            .partition(|draft| draft.alias().is_none() || is_ours.next() == Some(true));
+        let jobs: Vec<_> = free.iter().map(|draft| draft.job.clone()).collect();
+        let inserted = self.store.insert_jobs(&jobs).await?;
+        if let Some(Job { tenant, network, .. }) = jobs.first() {
+            tracing::info!(%tenant, network, job_ids = ?Vec::from_iter(jobs.iter().map(|job| job.id.0)), "accepted");
+        }
+        taken.extend(
+            free.into_iter().zip(inserted).filter(|(_, is_new)| !is_new).map(|(draft, _)| draft),
+        );
+        Ok(taken.iter().map(|draft| draft.key_id).collect())
+    }
+
+    async fn find(&self, key_ids: Vec<JobId>, known: &mut Known) -> crate::Result<()> {
+        for (key_id, job) in key_ids.iter().zip(self.store.jobs_of_keys(&key_ids).await?) {
+            match job {
+                Some(job) => known.insert(*key_id, job),
+                None => known.remove(key_id),
             };
-            Job::new(id, tenant, network, entry, Job::order_of(now, position))
-        };
-        submissions.iter().enumerate().map(draft).collect()
-    }
-
-    async fn find(&self, ids: Vec<JobId>, known: &mut BTreeMap<JobId, Job>) -> crate::Result<()> {
-        let found = self.store.jobs(&ids).await?.into_iter().flatten();
-        known.extend(found.map(|job| (job.id, job)));
+        }
         Ok(())
     }
 }
 
-fn outcomes(drafts: &[Job], known: &BTreeMap<JobId, Job>) -> Vec<Outcome> {
-    let compare = |draft: &Job| match known.get(&draft.id) {
+fn outcome(draft: &Draft, known: &Known, limits: &Limits) -> Outcome {
+    match known.get(&draft.key_id) {
         // An equal order means that this is our own write, whose answer was lost.
-        Some(job) if job.same_content(draft) => {
-            Ok(Accepted { job: job.clone(), created: job.order == draft.order })
+        Some(job) if job.same_content(&draft.job) && !job.has_other_source(&draft.job) => {
+            Ok(Accepted { job: job.clone(), created: job.order == draft.job.order })
         }
-        _ => Err(Refusal::KeyReused),
-    };
-    drafts.iter().map(compare).collect()
+        Some(_) => Err(Refusal::KeyReused),
+        None => limits.check_mode(draft.job.mode()).and(Err(Refusal::KeyReused)),
+    }
 }

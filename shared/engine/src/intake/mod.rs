@@ -1,6 +1,7 @@
 //! What callers see: accepting jobs and reading their status.
 
 mod accept;
+mod draft;
 mod listing;
 mod quota;
 mod quote;

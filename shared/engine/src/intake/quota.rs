@@ -1,25 +1,36 @@
 //! Per-tenant limits. A process takes its allowance from the shared counter a slice at a time, so
 //! that no item is written on every request; a slice that it never uses is lost, never exceeded.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use super::Rejection;
+use super::{Refusal, Rejection};
 use crate::model::{Millis, Record, Tenant};
-use crate::{Engine, Result};
+use crate::{Engine, Mode, Result};
 
 const LIMITS_LIFETIME: Millis = 5_000;
 const SLICES: u64 = 1_000;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     /// Requests that submit payloads.
     pub requests_per_minute: Option<u64>,
     /// Of new jobs, in one UTC day.
     pub bytes_per_day: Option<u64>,
+    /// Of new jobs; None allows all. A dataset counts as `embed`.
+    pub modes: Option<BTreeSet<Mode>>,
+}
+
+impl Limits {
+    pub(crate) fn check_mode(&self, mode: Mode) -> Result<(), Refusal> {
+        match self.modes.as_ref().is_none_or(|modes| modes.contains(&mode)) {
+            true => Ok(()),
+            false => Err(Refusal::ModeNotAllowed(mode)),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,22 +80,24 @@ pub struct Quotas {
 
 impl Engine {
     pub async fn set_limits(&self, tenant: &Tenant, limits: Limits) -> Result<()> {
-        self.records().get_or_create(TenantRecord { tenant: tenant.clone(), limits }).await?;
         self.records()
-            .update(&key_of(tenant), |record: &mut TenantRecord| record.limits = limits)
+            .get_or_create(TenantRecord { tenant: tenant.clone(), limits: limits.clone() })
+            .await?;
+        self.records()
+            .update(&key_of(tenant), |record: &mut TenantRecord| record.limits = limits.clone())
             .await
             .map(drop)
     }
 
     pub async fn limits(&self, tenant: &Tenant) -> Result<Limits> {
         let now = self.host.now();
-        let cached = self.quotas.limits.lock().await.get(tenant).copied();
+        let cached = self.quotas.limits.lock().await.get(tenant).cloned();
         if let Some((_, limits)) = cached.filter(|(at, _)| now.abs_diff(*at) < LIMITS_LIFETIME) {
             return Ok(limits);
         }
         let record = self.records().get::<TenantRecord>(&key_of(tenant)).await?;
-        let limits = record.map(|record| record.limits).unwrap_or_default();
-        self.quotas.limits.lock().await.insert(tenant.clone(), (now, limits));
+        let limits = record.map(|record| record.value.limits).unwrap_or_default();
+        self.quotas.limits.lock().await.insert(tenant.clone(), (now, limits.clone()));
         Ok(limits)
     }
 

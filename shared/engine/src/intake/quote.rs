@@ -32,8 +32,9 @@ impl Engine {
     ) -> BoxFuture<'a, Result<Quote, Rejection>> {
         async move {
             let network = self.check_request(network, submissions)?;
-            self.charge(tenant, Quota::Requests, self.limits(tenant).await?.requests_per_minute, 1)
-                .await?;
+            let limits = self.limits(tenant).await?;
+            limits.check_mode(submissions[0].mode()).map_err(|why| Rejection::Item(0, why))?;
+            self.charge(tenant, Quota::Requests, limits.requests_per_minute, 1).await?;
             let entries: Vec<_> =
                 submissions.iter().map(|submission| submission.entry.clone()).collect();
             match self.lane_runs(network).await?.first() {

@@ -1,9 +1,9 @@
-//! An anchor's salt follows from its job and one secret, so that a request which is repeated after a
+//! An anchor's salt and id follow from its key and one secret, so that a request which is repeated after a
 //! restore makes the same leaf, and recovery finds it on chain.
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Digest, Job, Record};
+use crate::model::{Digest, JobId, Record};
 use crate::{Engine, Result};
 
 const KEY: &str = "salt#anchors";
@@ -21,8 +21,14 @@ impl Record for SaltSecret {
 }
 
 impl SaltSecret {
-    pub fn salt_for(&self, job: &Job) -> [u8; 32] {
-        Digest::of(&[&self.secret[..], job.id.0.as_bytes(), &job.digest.0].concat()).0
+    pub fn salt_for(&self, key_id: JobId, digest: Digest) -> [u8; 32] {
+        Digest::of(&[&self.secret[..], key_id.0.as_bytes(), &digest.0].concat()).0
+    }
+
+    /// An id from which nobody without the secret can tell anything about the key.
+    pub fn blind(&self, key_id: JobId) -> JobId {
+        let Digest(hash) = Digest::of(&[b"id", &self.secret[..], key_id.0.as_bytes()].concat());
+        JobId(uuid::Builder::from_random_bytes(std::array::from_fn(|at| hash[at])).into_uuid())
     }
 }
 

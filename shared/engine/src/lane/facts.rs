@@ -36,6 +36,8 @@ pub struct Facts {
     pub caps: Caps,
     pub shards: Vec<usize>,
     pub gate: Option<Gate>,
+    /// The lowest nonce of the lane's own that was not yet seen in a block when the lane was last watched.
+    pub lowest_unmined: Option<u64>,
     pub now: Millis,
     chain: Arc<dyn Chain>,
 }
@@ -166,6 +168,7 @@ impl LaneRun<'_> {
             caps: network.caps.unwrap_or(self.network.caps),
             shards: network.shards_of(&self.all, &self.id),
             gate: None,
+            lowest_unmined: None,
             now: self.engine.host.now(),
             chain: self.network.chain.clone(),
             outlook,

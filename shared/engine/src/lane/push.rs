@@ -84,7 +84,9 @@ impl LaneRun<'_> {
             return Ok(None);
         }
         let held = live.reserved();
-        let first_in_line = live.nonce <= facts.outlook.mined_nonce;
+        // By the count alone, a later part could spend what the first one needs.
+        let first_in_line = live.nonce <= facts.outlook.mined_nonce
+            && facts.lowest_unmined.is_none_or(|lowest| live.nonce <= lowest);
         let allowance = Allowance {
             budget: held
                 + if first_in_line { facts.budget_to_unblock() } else { facts.allowance().budget },

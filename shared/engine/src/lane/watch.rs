@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use super::push::Pushed;
 use super::{Facts, LaneRun, age};
 use crate::limits::GRACE;
-use crate::model::{Batch, BatchSummary, Live, Millis, Phase, Reason, Stored};
+use crate::model::{Batch, BatchSummary, Live, Millis, Part, Phase, Reason, Stored};
 use crate::ports::Outlook;
 use crate::records::from_json;
 use crate::{Error, Result};
@@ -47,8 +47,13 @@ impl LaneRun<'_> {
             }
         }
 
+        let batches = self.records().get_all::<Batch>(&keys).await?;
+        let live = batches.iter().flatten().flat_map(|batch| &batch.parts).filter_map(Part::live);
+        facts.lowest_unmined =
+            live.filter(|live| live.mined.is_none()).map(|live| live.nonce).min();
+
         let mut finished = Vec::new();
-        for mut batch in self.records().get_all::<Batch>(&keys).await?.into_iter().flatten() {
+        for mut batch in batches.into_iter().flatten() {
             if batch.phase != Phase::Sealed || Instant::now() >= until {
                 continue;
             }

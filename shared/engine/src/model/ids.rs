@@ -37,6 +37,17 @@ displayed_newtype!(
     Hash(pub String)
 );
 
+/// Whoever chose a request's idempotency keys, such as one of a tenant's databases.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Source(pub u64);
+
+impl Source {
+    pub fn named(name: &str) -> Self {
+        let [a, b, c, d, e, f, g, h, ..] = Digest::of(name.as_bytes()).0;
+        Self(u64::from_be_bytes([a, b, c, d, e, f, g, h]))
+    }
+}
+
 /// The owner of jobs and API keys.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
@@ -67,6 +78,11 @@ impl JobId {
     /// For a job that the service makes. A tenant's name is never empty, so no key gives the same.
     pub(crate) fn of_own(key: &str) -> Self {
         Self(Uuid::new_v5(&Self::NAMESPACE, format!("/{key}").as_bytes()))
+    }
+
+    /// For a key that another source of the same tenant has used first.
+    pub(crate) fn of_source(self, source: Source) -> Self {
+        Self::of_own(&format!("source/{}/{self}", source.0))
     }
 
     pub fn shard(self) -> usize {

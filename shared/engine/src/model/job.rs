@@ -3,7 +3,7 @@ use l1w_format::anchor::{self, Node};
 use l1w_format::{Entry, Kind, Mode, Place};
 use serde::{Deserialize, Serialize};
 
-use super::{Address, BatchId, Digest, Hash, JobId, Millis, Tenant, Wei};
+use super::{Address, BatchId, Digest, Hash, JobId, Millis, Source, Tenant, Wei};
 use crate::Network;
 use crate::limits::{MAX_INLINE_BYTES, MAX_REQUEST_ITEMS};
 
@@ -12,6 +12,7 @@ use crate::limits::{MAX_INLINE_BYTES, MAX_REQUEST_ITEMS};
 pub struct Job {
     pub id: JobId,
     pub tenant: Tenant,
+    pub source: Option<Source>,
     pub network: String,
     pub kind: Kind,
     /// An anchor counts as one byte, since it adds nothing to its batch.
@@ -98,6 +99,7 @@ impl Job {
         Self {
             id,
             tenant: tenant.clone(),
+            source: None,
             network: network.name.clone(),
             kind: entry.kind,
             size: entry.data.len(),
@@ -164,6 +166,11 @@ impl Job {
     /// Where the payload is, if it is too large to sit in the job.
     pub fn blob_key(&self) -> Option<String> {
         (self.size > MAX_INLINE_BYTES).then(|| format!("payload#{}#{}", self.id, self.digest))
+    }
+
+    /// Equal keys of two sources are a coincidence, not a repeat.
+    pub(crate) fn has_other_source(&self, other: &Self) -> bool {
+        self.source.zip(other.source).is_some_and(|(ours, theirs)| ours != theirs)
     }
 
     pub(crate) fn same_content(&self, other: &Self) -> bool {

@@ -12,7 +12,7 @@ mod purse;
 use std::ops::{Deref, DerefMut};
 
 pub use batch::{Anchors, Batch, BatchReport, BatchSummary, Excluded, Moments, Phase};
-pub use ids::{Address, BatchId, Digest, Hash, JobId, LaneId, Millis, Tenant, Wei};
+pub use ids::{Address, BatchId, Digest, Hash, JobId, LaneId, Millis, Source, Tenant, Wei};
 pub use job::{Claim, Cost, Job, JobState, Origin, Stamp};
 pub use lane::{ForeignSearch, Halt, LaneRecord, LaneReport, Opened, Role, Witnesses};
 pub use network::{NetworkRecord, Reason};

@@ -79,6 +79,12 @@ pub trait Store: Send + Sync {
 
     async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Option<Job>>>;
 
+    /// As `jobs`, by the ids of idempotency keys: where one is an alias, the job that it names.
+    async fn jobs_of_keys(&self, key_ids: &[JobId]) -> Result<Vec<Option<Job>>>;
+
+    /// Makes the first id of each pair an alias of the second, unless it is taken. Says which are now.
+    async fn insert_aliases(&self, aliases: &[(JobId, JobId)]) -> Result<Vec<bool>>;
+
     /// Stores each job whose id is free, and says which were.
     async fn insert_jobs(&self, jobs: &[Job]) -> Result<Vec<bool>>;
 
