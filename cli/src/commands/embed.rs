@@ -49,18 +49,17 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, output: &mut Output) -> Result<()> {
-    let as_bytes = |digest: Digest| Bytes::from(digest.0.to_vec());
     // Of anchors, their digests.
-    let mut payloads = Vec::new();
+    let mut payloads = input::Payloads::default();
     for file in &args.files {
         match (args.lines, args.anchor) {
-            (true, false) => payloads.extend(input::read_lines(file)?),
-            (false, false) => payloads.push(input::read_whole(file)?),
-            (true, true) => payloads
-                .extend(input::read_lines(file)?.iter().map(|line| as_bytes(Digest::of(line)))),
-            (false, true) => payloads.push(as_bytes(input::digest(file)?)),
-        }
+            (true, false) => input::for_each_line(file, |line| payloads.push(line)),
+            (true, true) => input::for_each_line(file, |line| payloads.push(&Digest::of(line).0)),
+            (false, false) => payloads.push(&input::read_whole(file)?),
+            (false, true) => payloads.push(&input::digest(file)?.0),
+        }?;
     }
+    let payloads = payloads.all;
     let mode = if args.anchor { Mode::Anchor } else { Mode::Embed };
     let client = service::connect()?;
     let network = network_or_default(&client, args.network).await?;

@@ -17,6 +17,8 @@ use sha2::{Digest as _, Sha256};
 const READ_LIMIT: u64 = MAX_PAYLOAD_BYTES as u64 + 3;
 
 const MAX_TEXT_BYTES: u64 = 1 << 20;
+const MAX_PAYLOADS: usize = 5_000_000;
+const MAX_PAYLOADS_BYTES: usize = 2 << 30;
 
 fn open(path: &Path) -> Result<Box<dyn Read>> {
     if path == Path::new("-") {
@@ -72,13 +74,38 @@ pub fn read_whole(path: &Path) -> Result<Bytes> {
     })
 }
 
-/// Each non-empty line, without its line end.
+/// The payloads of one command, which it holds in memory so that it can check them all first.
+#[derive(Default)]
+pub struct Payloads {
+    pub all: Vec<Bytes>,
+    bytes: usize,
+}
+
+impl Payloads {
+    pub fn push(&mut self, payload: &[u8]) -> Result<()> {
+        self.bytes += payload.len();
+        ensure!(
+            self.all.len() < MAX_PAYLOADS && self.bytes <= MAX_PAYLOADS_BYTES,
+            "there is too much for one run: the limits are {MAX_PAYLOADS} payloads and {MAX_PAYLOADS_BYTES} \
+             bytes; split it, and give each piece its own --key-prefix"
+        );
+        self.all.push(Bytes::copy_from_slice(payload));
+        Ok(())
+    }
+}
+
 pub fn read_lines(path: &Path) -> Result<Vec<Bytes>> {
+    let mut payloads = Payloads::default();
+    for_each_line(path, |line| payloads.push(line))?;
+    Ok(payloads.all)
+}
+
+/// Each non-empty line, without its line end.
+pub fn for_each_line(path: &Path, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     naming(path, || {
         let mut text = open_text(path)?;
-        let mut payloads = Vec::new();
         let mut line = Vec::new();
-        for number in 1.. {
+        for number in 1u64.. {
             line.clear();
             if text.by_ref().take(READ_LIMIT).read_until(b'\n', &mut line)? == 0 {
                 break;
@@ -92,8 +119,10 @@ pub fn read_lines(path: &Path) -> Result<Vec<Bytes>> {
             if payload.len() > MAX_PAYLOAD_BYTES {
                 bail!("line {number} is too large: a payload is at most {MAX_PAYLOAD_BYTES} bytes");
             }
-            payloads.extend((!payload.is_empty()).then(|| Bytes::copy_from_slice(payload)));
+            if !payload.is_empty() {
+                take(payload)?;
+            }
         }
-        Ok(payloads)
+        Ok(())
     })
 }

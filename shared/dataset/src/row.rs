@@ -21,6 +21,11 @@ pub(crate) fn put(out: &mut Vec<u8>, key: &str, value: Option<&str>) {
 }
 
 impl Row {
+    /// The bytes that it takes in a page.
+    pub fn size(key: &str, value: &str) -> usize {
+        key.len() + usize::from(!value.is_empty()) + value.len() + 1
+    }
+
     pub(crate) fn put(&self, out: &mut Vec<u8>) {
         put(out, &self.key, Some(&*self.value).filter(|value| !value.is_empty()));
     }

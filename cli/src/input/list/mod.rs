@@ -1,7 +1,11 @@
-//! Reads the file that a dataset is to equal: a list of keys, a table, or JSON Lines.
+//! Reads the file that a dataset is to equal: a list of keys, a table, or JSON.
 
-mod objects;
+mod cells;
+mod json;
+mod plain;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -9,72 +13,104 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use l1w_dataset::{MAX_DATASET_BYTES, Refusal};
+use l1w_dataset::{MAX_DATASET_BYTES, MAX_SLOTS, Refusal};
 
 use super::{naming, open_text};
 
 /// What a key's column or field may be called, in any letter case, without being named.
 const KEY_NAMES: [&str; 7] = ["key", "id", "url", "domain", "address", "hash", "name"];
 
+/// Far more than an entry, however it is quoted and padded.
+const MAX_LINE_BYTES: usize = 1 << 20;
+
 pub type Rows = BTreeMap<String, String>;
+
+/// What was read of a file.
+#[derive(Default)]
+pub struct List {
+    pub rows: Rows,
+    /// The column or field that held the keys.
+    pub key_source: Option<String>,
+    pub comments: usize,
+    bytes: usize,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
+    /// A key a line, with comments; or a hosts file, or Adblock rules that block domains
+    List,
+    /// Each line is a key, as it stands
     Lines,
     Csv,
+    /// An array, or an object that holds one
+    Json,
     Jsonl,
 }
 
 #[derive(clap::Args)]
 pub struct Shape {
-    /// By default .csv and .tsv are csv, .jsonl and .ndjson are jsonl, and all else is lines
+    /// By default .csv and .tsv are csv, .jsonl and .ndjson are jsonl, and all else is json or a list
     #[arg(long)]
     format: Option<Format>,
-    /// The column or field that holds the key, if not key, id, url, domain, address, hash or name
+    /// The key's column or field, if not key, id, url, domain, address, hash or name; or its column's number, from 1
     #[arg(long, value_name = "NAME")]
     key: Option<String>,
-    /// The table has no header, and its first column is the key
-    #[arg(long, conflicts_with = "key")]
+    /// The table has no header. The key is its first column, unless --key gives another
+    #[arg(long)]
     no_header: bool,
+    /// The field of a JSON object that holds the list
+    #[arg(long, value_name = "NAME")]
+    array: Option<String>,
 }
 
 impl Shape {
-    /// Also gives the name of the column or field that held the keys.
-    pub fn read(&self, path: &Path) -> Result<(Rows, Option<String>)> {
+    pub fn read(&self, path: &Path) -> Result<List> {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        let format = self.format.unwrap_or(match extension.to_str() {
-            Some("csv" | "tsv") => Format::Csv,
-            Some("jsonl" | "ndjson") => Format::Jsonl,
-            _ => Format::Lines,
-        });
         naming(path, || {
-            let (text, mut rows) = (read_within_limit(path)?, Rows::new());
-            let key = match format {
+            let (text, mut list) = (read_within_limit(path)?, List::default());
+            let format = self.format.unwrap_or_else(|| match extension.to_str() {
+                Some("csv" | "tsv") => Format::Csv,
+                Some("jsonl" | "ndjson") => Format::Jsonl,
+                Some("json") => json::format_of(&text).unwrap_or(Format::Json),
+                _ if self.no_header => Format::Csv,
+                _ => json::format_of(&text).unwrap_or(Format::List),
+            });
+            self.check_options(format)?;
+            let long = lines(&text).find(|(_, line)| line.len() > MAX_LINE_BYTES);
+            if let Some((number, _)) = long.filter(|_| format != Format::Json) {
+                bail!("line {number} is longer than {MAX_LINE_BYTES} bytes");
+            }
+            match format {
                 Format::Csv => self.read_table(
                     &text,
                     if extension == "tsv" { b'\t' } else { b',' },
-                    &mut rows,
+                    &mut list,
                 )?,
-                Format::Jsonl => self.read_objects(&text, &mut rows)?,
-                Format::Lines => {
+                Format::Json => self.read_document(&text, &mut list)?,
+                Format::Jsonl => self.read_records(lines(&text), &mut list)?,
+                Format::Lines => lines(&text)
+                    .try_for_each(|(number, line)| list.add(number, line.into(), String::new()))?,
+                Format::List => {
                     ensure!(
-                        self.key.is_none() && !self.no_header,
-                        "it is read as a plain list, which has no columns; pass --format"
+                        self.format.is_some() || !self.looks_like_a_table(&text),
+                        "it looks like a table, and its name does not say so; pass --format csv, or to take \
+                         each line as it stands, --format lines"
                     );
-                    let is_structured =
-                        || self.has_header(&text) || text.trim_start().starts_with("{\"");
-                    ensure!(
-                        self.format.is_some() || !is_structured(),
-                        "it looks like CSV or JSON Lines, and its name does not say so; pass --format"
-                    );
-                    lines(&text).try_for_each(|(number, line)| {
-                        add(&mut rows, number, line.into(), String::new())
-                    })?;
-                    None
+                    plain::read(&text, &mut list)?
                 }
-            };
-            Ok((rows, key))
+            }
+            Ok(list)
         })
+    }
+
+    fn check_options(&self, format: Format) -> Result<()> {
+        ensure!(
+            self.key.is_none() || !matches!(format, Format::List | Format::Lines),
+            "it is read as a plain list, which has no columns; pass --format"
+        );
+        ensure!(!self.no_header || format == Format::Csv, "--no-header is for a table");
+        ensure!(self.array.is_none() || format == Format::Json, "--array is for one JSON object");
+        Ok(())
     }
 
     /// The place of the key among these names.
@@ -95,6 +131,12 @@ fn read_within_limit(path: &Path) -> Result<String> {
         open_text(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)? <= limit,
         Refusal::Full
     );
+    ensure!(
+        !bytes.starts_with(b"PK\x03\x04") && !bytes.starts_with(b"\x1f\x8b"),
+        "it is compressed, or a workbook; unpack it, or save it as CSV"
+    );
+    // The end-of-file mark of DOS, which some exports still write.
+    bytes.pop_if(|last| *last == 0x1a);
     let line_at =
         |bytes: &[u8], end: usize| bytes[..end].iter().filter(|byte| **byte == b'\n').count() + 1;
     if let Some(place) = bytes.iter().position(|byte| *byte == 0) {
@@ -114,60 +156,22 @@ fn lines(text: &str) -> impl Iterator<Item = (u64, &str)> {
     (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty())
 }
 
-fn add(rows: &mut Rows, line: u64, key: String, value: String) -> Result<()> {
-    Refusal::check_row(&key, &value).with_context(|| format!("line {line}"))?;
-    match rows.entry(key) {
-        Entry::Vacant(row) => drop(row.insert(value)),
-        Entry::Occupied(row) => {
-            ensure!(*row.get() == value, "line {line} gives an earlier line's key another value")
+impl List {
+    fn add(&mut self, line: u64, key: String, value: String) -> Result<()> {
+        Refusal::check_row(&key, &value).with_context(|| format!("line {line}"))?;
+        match self.rows.entry(key) {
+            Entry::Vacant(row) => self.bytes += row.key().len() + row.insert(value).len(),
+            Entry::Occupied(row) => {
+                ensure!(
+                    *row.get() == value,
+                    "line {line} gives an earlier line's key another value"
+                )
+            }
         }
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn read(name: &str, text: &str) -> Result<Vec<(String, String)>, String> {
-        let dir = tempfile::tempdir().unwrap();
-        std::fs::write(dir.path().join(name), text).unwrap();
-        let rows = Shape { format: None, key: None, no_header: false }.read(&dir.path().join(name));
-        rows.map(|(rows, _)| Vec::from_iter(rows)).map_err(|error| format!("{error:#}"))
-    }
-
-    #[test]
-    fn a_table_reads_alike_however_it_is_saved() {
-        let clean = Ok(vec![("a,1".into(), "x".into()), ("b".into(), String::new())]);
-        for (name, text) in [
-            ("t.csv", "url,why\n\"a,1\",x\nb,\n"),
-            ("t.CSV", "\u{feff}Blocked sites;;\r\n;;\r\n URL ;Why;\r\na,1 ; x;\r\n\r\nb;\r\n"),
-            ("t.tsv", "sep=\t\rwhy\turl\rx\ta,1\r\tb"),
-            ("t.jsonl", "{\"URL\":\"a,1\",\"value\":\"x\"}\r\n\r\n\"b\""),
-        ] {
-            assert_eq!(read(name, text), clean, "{text:?}");
-        }
-    }
-
-    #[test]
-    fn what_is_ambiguous_is_refused_with_its_cause() {
-        for (name, text, cause) in [
-            ("t.csv", "a,1\nb,2\n", "--no-header"),
-            ("t.csv", "url,why\na,1\n\na,2\n", "line 4 gives an earlier line's key another value"),
-            ("t.csv", "url,why\na,1,2\n", "line 2 has 3 cells"),
-            ("t.csv", "url,why\na,\"1\nb,2\n", "line 2 opens a quote"),
-            ("t.csv", "url,why\na,\"1\nb,2\nc,\"3\"\n", "line 2 opens a quote"),
-            ("t.csv", "url,why\na,\"cut", "line 2 opens a quote"),
-            ("t.jsonl", "{\"url\":\"a\"}\n{\"id\":7}", "line 2: it lacks the field url"),
-            ("t.csv", "url,why\na,1\nTotal\n", "line 3 has 1 cells"),
-            ("t.csv", "url,why\n,1\n", "line 2: a key cannot be empty"),
-            ("t.jsonl", "{\"a\":1}", "line 1: it has no field for the key"),
-            ("t.txt", "url;why\na;1\n", "pass --format"),
-            ("t", "{\"url\":\"a\"}", "pass --format"),
-            ("t.txt", "a\0\n\0b\0", "zero byte"),
-        ] {
-            let error = read(name, text).unwrap_err();
-            assert!(error.contains(cause), "{error}");
-        }
+        ensure!(
+            self.rows.len() <= MAX_SLOTS as usize && self.bytes <= MAX_DATASET_BYTES,
+            Refusal::Full
+        );
+        Ok(())
     }
 }

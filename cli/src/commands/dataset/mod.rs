@@ -1,18 +1,19 @@
+mod difference;
+
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
-use futures::TryStreamExt;
 use indicatif::HumanCount;
 use l1w_client::Client;
 use l1w_client::wire::{BulkItem, Dataset, DatasetRequest, Mode};
-use l1w_dataset::{Edit, Hash, Index, MAX_CHANGES, Name, Operation, Part, Row};
+use l1w_dataset::{Edit, Index, MAX_CHANGES, Name, Operation, Part, Row};
 use l1w_evm::format_amount;
-use l1w_mirror::{fetch_index, fetch_pages};
 use serde_json::json;
 
+use self::difference::{Difference, compare};
 use super::embed::{POLL_INTERVAL, network_or_default};
-use crate::input::list::{Rows, Shape};
+use crate::input::list::{List, Rows, Shape};
 use crate::output::{Output, progress, roughly};
 use crate::service;
 
@@ -24,6 +25,7 @@ const HEAD_GAS: u64 = 33_000;
 const PARTS_PRICED: usize = 3;
 /// Even if each is of the largest size, these make fewer parts than a step may have.
 const OPERATIONS_AT_ONCE: usize = 3_000;
+const KEY_CHARS_SHOWN: usize = 60;
 
 #[derive(clap::Args)]
 pub struct Which {
@@ -36,11 +38,12 @@ pub struct Which {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   l1w dataset push blocked urls.txt --serve --wait
-  l1w dataset push prices prices.csv --key sku --dry-run")]
+  l1w dataset push prices prices.csv --key sku --dry-run
+  l1w dataset push ranks top.csv --no-header --key 2")]
 pub struct Push {
     #[command(flatten)]
     which: Which,
-    /// A list of keys, one a line; or CSV, or JSON Lines. `-` is standard input
+    /// A list of keys, a hosts file, Adblock rules, CSV or JSON. `-` is standard input
     file: PathBuf,
     #[command(flatten)]
     shape: Shape,
@@ -66,15 +69,6 @@ pub enum DatasetCommand {
     Status(Which),
 }
 
-/// What makes the dataset equal the file.
-#[derive(Default)]
-struct Difference {
-    entries: usize,
-    added: Rows,
-    updated: Vec<(u32, Row)>,
-    deleted: Vec<(u32, String)>,
-}
-
 pub async fn run(command: DatasetCommand, output: &mut Output) -> Result<()> {
     match command {
         DatasetCommand::Push(args) => push(args, output).await,
@@ -95,15 +89,46 @@ fn print(dataset: &Dataset, output: &mut Output) -> Result<()> {
     Ok(output.result(dataset, text)?)
 }
 
+/// The first, middle and last in sorted order: a line that was misread tends to sort to one end.
+fn sample_of(rows: &Rows) -> Vec<String> {
+    let mut keys = Vec::from_iter(
+        [rows.keys().next(), rows.keys().nth(rows.len() / 2), rows.keys().next_back()]
+            .into_iter()
+            .flatten()
+            .cloned(),
+    );
+    keys.dedup();
+    keys
+}
+
+/// How the file was read, so that a mistake shows before it is published.
+fn describe(list: &List) -> String {
+    let show = |key: &String| match key.char_indices().nth(KEY_CHARS_SHOWN) {
+        Some((end, _)) => format!("{:?}...", &key[..end]),
+        None => format!("{key:?}"),
+    };
+    let keys = Vec::from_iter(sample_of(&list.rows).iter().map(show)).join(", ");
+    let mut text = match &list.key_source {
+        _ if list.rows.is_empty() => ". The file has no keys".into(),
+        Some(source) => format!(". The keys are from {source}, such as {keys}"),
+        None => format!(". The keys include {keys}"),
+    };
+    if list.comments > 0 {
+        text += &format!(". {} comment line(s) were left out", HumanCount(list.comments as u64));
+    }
+    text
+}
+
 async fn push(args: Push, output: &mut Output) -> Result<()> {
-    let (Which { name, network }, (wanted, key_name)) = (args.which, args.shape.read(&args.file)?);
+    let (Which { name, network }, list) = (args.which, args.shape.read(&args.file)?);
+    let (sample, reading) = (sample_of(&list.rows), describe(&list));
     let client = service::connect()?;
     let network = network_or_default(&client, network).await?;
     let base = client
         .dataset(&network, &name)
         .await?
         .map_or(Index::default().total_hash(), |latest| latest.hash);
-    let (index, difference) = compare(&client, &name, base, wanted).await?;
+    let (index, difference) = compare(&client, &name, base, list.rows).await?;
 
     let counts = [difference.added.len(), difference.updated.len(), difference.deleted.len()];
     let [added, updated, deleted] = counts.map(|count| HumanCount(count as u64));
@@ -113,10 +138,10 @@ async fn push(args: Push, output: &mut Output) -> Result<()> {
     summary += &price.map_or("; no node could price that".into(), |(gas, fee)| {
         format!(": about {} gas, or {}", HumanCount(gas), format_amount(roughly(fee)))
     });
-    summary.extend(key_name.map(|name| format!(". The keys are from `{name}`")));
+    summary += &reading;
     if args.dry_run {
         let (gas, fee) = price.map(|(gas, fee)| (gas, fee.to_string())).unzip();
-        let plan = json!({"add": counts[0], "update": counts[1], "delete": counts[2], "gas": gas, "fee": fee});
+        let plan = json!({"add": counts[0], "update": counts[1], "delete": counts[2], "gas": gas, "fee": fee, "keys": sample});
         return Ok(output.result(&plan, summary)?);
     }
     eprintln!("{summary}");
@@ -144,37 +169,6 @@ async fn push(args: Push, output: &mut Output) -> Result<()> {
     }
     spinner.finish_and_clear();
     print(&dataset, output)
-}
-
-async fn compare(
-    client: &Client,
-    name: &Name,
-    base: Hash,
-    wanted: Rows,
-) -> Result<(Index, Difference)> {
-    let mut difference = Difference { added: wanted, ..Difference::default() };
-    if base == Index::default().total_hash() {
-        return Ok((Index::default(), difference));
-    }
-    let index = fetch_index(client, name, base).await?;
-    let bar = progress("comparing", index.pages.len());
-    let mut pages =
-        Box::pin(fetch_pages(client, name, &index, (0..index.pages.len() as u32).collect()));
-    while let Some(page) = pages.try_next().await? {
-        for (position, row) in (0..).zip(page.rows) {
-            let Some(Row { key, value: old }) = row else { continue };
-            let slot = l1w_dataset::layout::slot_at((page.number, position));
-            difference.entries += 1;
-            match difference.added.remove(&key) {
-                None => difference.deleted.push((slot, key)),
-                Some(value) if value != old => difference.updated.push((slot, Row { key, value })),
-                Some(_) => {}
-            }
-        }
-        bar.inc(1);
-    }
-    drop(pages);
-    Ok((index, difference))
 }
 
 /// In gas and wei, from changes laid out much as the service will lay them out.
