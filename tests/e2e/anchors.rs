@@ -3,7 +3,7 @@ use std::process::Output;
 
 use futures::future::join_all;
 use l1w_client::wire::{BulkItem, Job, Mode};
-use l1w_engine::model::{Digest, JobId};
+use l1w_engine::model::Digest;
 use l1w_format::Kind;
 use l1w_tests::api::{answer, id_of};
 use l1w_tests::node::{Mining, Node, SENDER};
@@ -185,7 +185,6 @@ async fn every_intake_can_anchor_and_no_payload_is_kept_anywhere() {
             &api.graphql(mutation, json!({"data": secret("graphql").as_bytes()})).await["data"]["embedData"],
         ),
         id_of(&file),
-        JobId::from_key(&Default::default(), "outbox/a").0,
     ];
     let digest = Digest::of(secret("json").as_bytes()).to_string();
     for (body, status) in [
@@ -203,7 +202,7 @@ async fn every_intake_can_anchor_and_no_payload_is_kept_anywhere() {
     );
 
     // Before the user's own rows go in.
-    api.confirmed(&ids[..4]).await;
+    api.confirmed(&ids).await;
     for file in fs::read_dir(stack.path(".l1w"))
         .unwrap()
         .map(|file| file.unwrap().path())
@@ -244,6 +243,8 @@ async fn every_intake_can_anchor_and_no_payload_is_kept_anywhere() {
         secret("outbox"),
         event.to_string(),
     ];
+    let outbox = id_of(&one("outbox/a", json!({"text": secret("outbox")})).await.1);
+    let ids = [&ids[..], &[outbox]].concat();
     let ids: Vec<_> =
         ids.iter().chain(all.iter().filter(|id| !ids.contains(id))).copied().collect();
     for (job, data) in api.confirmed(&ids).await.iter().zip(data) {

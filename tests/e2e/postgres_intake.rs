@@ -5,16 +5,20 @@ use l1w_tests::node::{Mining, Node};
 use l1w_tests::postgres::Postgres;
 use l1w_tests::process::{skip, until};
 use l1w_tests::stack::{Stack, stdout};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::process::Child;
 use tokio_postgres::Client;
 
-use crate::events::{await_payloads, rebuild, sorted};
+use crate::events::{all_published, await_payloads, parse, rebuild, sorted};
 
 const INSERT: &str = "INSERT INTO l1w_outbox (id, network, data) VALUES ($1, 'local', $2)";
 
 async fn start() -> Option<(Postgres, Client, Node, Stack)> {
-    let postgres = Postgres::start()?;
+    start_with("").await
+}
+
+async fn start_with(settings: &str) -> Option<(Postgres, Client, Node, Stack)> {
+    let postgres = Postgres::start_with(settings)?;
     let (client, node) = (postgres.connect().await, Node::anvil(Mining::EverySecond).await);
     let stack = Stack::start(&["--rpc-url", &node.url]).await;
     for _ in 0..2 {
@@ -175,4 +179,102 @@ async fn a_row_and_a_trigger_can_anchor() {
             stack.api.client.receipt(row.get::<_, &str>(0).parse().unwrap()).await.unwrap();
         assert!(receipt.anchor.is_some() && receipt.sha256 == row.get::<_, &[u8]>(1));
     }
+}
+
+#[tokio::test]
+async fn equal_rows_of_two_databases_both_land_and_a_row_that_is_relayed_again_does_not() {
+    let (Some((first, client, node, stack)), Some(second)) = (start().await, Postgres::start())
+    else {
+        return skip("PostgreSQL is not installed");
+    };
+    let clients = [client, second.connect().await];
+    stdout(stack.run(&["relay", "postgres", "--init", "--url", &second.url]).await);
+    let _relays = [relay(&stack, &first), relay(&stack, &second)];
+    for statement in [
+        "INSERT INTO l1w_outbox (id, network, data) VALUES ('a', 'local', 'same')",
+        "UPDATE l1w_outbox SET job_id = NULL, status = NULL; NOTIFY l1w_outbox",
+    ] {
+        for client in &clients {
+            client.batch_execute(statement).await.unwrap();
+            until("the row", async || count(client, "status = 'CONFIRMED'").await == 1).await;
+        }
+    }
+    assert_eq!(all_published(&stack, &node).await, ["same", "same"]);
+}
+
+#[tokio::test]
+async fn a_row_whose_mode_is_null_is_not_published() {
+    let Some((postgres, client, node, stack)) = start().await else {
+        return skip("PostgreSQL is not installed");
+    };
+    let _relay = relay(&stack, &postgres);
+    let insert =
+        "INSERT INTO l1w_outbox (id, network, data, mode) VALUES ('a', 'local', 'SECRET', NULL)";
+    client.batch_execute(insert).await.unwrap();
+    until("the row", async || count(&client, "job_id IS NULL AND error IS NULL").await == 0).await;
+    assert_eq!(count(&client, "error LIKE '%mode%'").await, 1);
+    assert!(all_published(&stack, &node).await.is_empty());
+}
+
+/// The events of these changes, which are made with the trigger on `north.t`, `south.t` and `t`.
+async fn captured(changes: &str) -> Option<Vec<Value>> {
+    let (postgres, client, node, stack) = start().await?;
+    let _relay = relay(&stack, &postgres);
+    client.batch_execute("CREATE SCHEMA north; CREATE SCHEMA south").await.unwrap();
+    for table in ["north.t", "south.t", "t"] {
+        let create = format!(
+            "CREATE TABLE {table} (id int PRIMARY KEY, at timestamptz, span interval, share float8, raw bytea, days daterange);
+            CREATE TRIGGER publish AFTER INSERT ON {table}
+                FOR EACH ROW EXECUTE FUNCTION l1w_capture('local', '{{id}}', '{{at,span,share,raw,days}}');
+            CREATE TRIGGER truncated AFTER TRUNCATE ON {table} EXECUTE FUNCTION l1w_capture('local')"
+        );
+        client.batch_execute(&create).await.unwrap();
+    }
+    client.batch_execute(&format!("{changes}; RESET ALL")).await.unwrap();
+    until("the rows", async || count(&client, "job_id IS NULL").await == 0).await;
+    Some(parse(&all_published(&stack, &node).await))
+}
+
+#[tokio::test]
+async fn tables_of_one_name_in_two_schemas_are_told_apart() {
+    let changes = "INSERT INTO north.t VALUES (1); INSERT INTO t VALUES (1); TRUNCATE south.t";
+    let Some(events) = captured(changes).await else {
+        return skip("PostgreSQL is not installed");
+    };
+    let tables = Vec::from_iter(events.iter().map(|event| &event["table"]));
+    assert_eq!(tables, ["north.t", "t", "south.t"]);
+}
+
+#[tokio::test]
+async fn an_event_does_not_depend_on_the_settings_of_the_connection_that_wrote_it() {
+    let values = r"'2027-01-02 10:00Z', '1 day 2 hours', 0.1::float8 + 0.2, '\x00ff', '[2027-01-02,2027-02-03)'";
+    let changes = format!(
+        "INSERT INTO t VALUES (1, {values});
+        SET TimeZone = 'Asia/Tokyo'; SET IntervalStyle = iso_8601; SET extra_float_digits = -3;
+        SET bytea_output = escape; SET DateStyle = 'SQL, DMY'; SET search_path = north;
+        INSERT INTO public.t VALUES (2, {values})"
+    );
+    let Some(events) = captured(&changes).await else {
+        return skip("PostgreSQL is not installed");
+    };
+    assert_eq!([&events[0]["table"], &events[0]["new"]], [&events[1]["table"], &events[1]["new"]]);
+    assert_eq!(events[0]["new"]["at"], "2027-01-02T10:00:00+00:00");
+}
+
+#[tokio::test]
+async fn a_prepared_transaction_publishes_when_it_commits_and_not_when_it_is_rolled_back() {
+    let Some((postgres, client, node, stack)) = start_with("max_prepared_transactions = 2").await
+    else {
+        return skip("PostgreSQL is not installed");
+    };
+    let _relay = relay(&stack, &postgres);
+    for name in ["kept", "undone"] {
+        client.batch_execute("BEGIN").await.unwrap();
+        client.execute(INSERT, &[&name, &name.as_bytes()]).await.unwrap();
+        client.batch_execute(&format!("PREPARE TRANSACTION '{name}'")).await.unwrap();
+    }
+    client.batch_execute("ROLLBACK PREPARED 'undone'").await.unwrap();
+    client.batch_execute("COMMIT PREPARED 'kept'").await.unwrap();
+    until("the row", async || count(&client, "status = 'CONFIRMED'").await == 1).await;
+    assert_eq!(all_published(&stack, &node).await, ["kept"]);
 }

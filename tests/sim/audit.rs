@@ -122,8 +122,8 @@ impl World {
     async fn anchors(&self) -> Vec<(Option<JobId>, [u8; 32])> {
         let (keys, digests): (Vec<_>, Vec<_>) =
             self.lock().audit.anchors.clone().into_iter().unzip();
-        let ids = self.auditor.jobs_by_key(&Tenant::default(), &keys).await.unwrap();
-        ids.into_iter().zip(digests).collect()
+        let jobs = self.auditor.jobs_by_key(&Tenant::default(), &keys).await.unwrap();
+        jobs.into_iter().map(|job| Some(job?.id)).zip(digests).collect()
     }
 
     async fn views(&self) -> Vec<(JobId, Option<JobView>)> {

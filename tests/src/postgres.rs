@@ -17,7 +17,7 @@ const NOBODY: u32 = 65_534;
 pub struct Postgres {
     pub url: String,
     programs: PathBuf,
-    port: u16,
+    pub port: u16,
     server: Child,
     dir: TempDir,
 }
@@ -51,6 +51,11 @@ fn serve(programs: &Path, dir: &Path, port: u16) -> Child {
 impl Postgres {
     /// None if PostgreSQL is not installed.
     pub fn start() -> Option<Self> {
+        Self::start_with("")
+    }
+
+    /// With lines for `postgresql.conf`.
+    pub fn start_with(settings: &str) -> Option<Self> {
         let (programs, dir, port) = (programs()?, tempfile::tempdir().unwrap(), free_port());
         if geteuid().is_root() {
             chown(dir.path(), Some(NOBODY), Some(NOBODY)).unwrap();
@@ -62,6 +67,7 @@ impl Postgres {
                 .unwrap()
                 .success()
         );
+        fs::write(dir.path().join("data/postgresql.auto.conf"), settings).unwrap();
         let url = format!("postgres://test:SECRET@127.0.0.1:{port}/postgres");
         Some(Self { url, server: serve(&programs, dir.path(), port), programs, port, dir })
     }

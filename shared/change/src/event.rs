@@ -82,11 +82,13 @@ pub struct Change {
     pub new: Option<Image>,
     /// Why its source's report cannot be believed.
     pub flaw: Option<String>,
+    /// The id and `seq` that it had, if it was reported before its source began to number such changes.
+    pub unnumbered: Option<(Digest, String)>,
 }
 
 impl Change {
     pub fn new(identity: Identity, operation: Operation, seq: String, key: Row) -> Self {
-        Self { identity, operation, seq, key, old: None, new: None, flaw: None }
+        Self { identity, operation, seq, key, old: None, new: None, flaw: None, unnumbered: None }
     }
 }
 

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use l1w_engine::limits::MAX_PAYLOAD_BYTES;
 use l1w_engine::model::Digest;
 use l1w_engine::{Engine, Entry, Kind, Mode, Refusal, Rejection, SetAside, Submission};
@@ -20,6 +22,8 @@ pub struct Published {
 pub struct Encoded {
     identity: Identity,
     submissions: Result<Vec<Submission>, String>,
+    /// The key and the contents of the first job that it would have made without its number.
+    unnumbered: Option<(String, Digest)>,
     /// All but the reason, in case it is set aside.
     record: SetAside,
 }
@@ -27,7 +31,23 @@ pub struct Encoded {
 impl Encoded {
     pub fn new(table: &str, mapping: &Mapping, change: &Change) -> Self {
         let submissions = submissions_of(table, mapping, change);
-        Self { identity: change.identity, submissions, record: record_of(table, mapping, change) }
+        let unnumbered = change.unnumbered.clone().and_then(|(id, seq)| {
+            let change = Change { identity: Identity::of(id), seq, ..change.clone() };
+            let first = submissions_of(table, mapping, &change).ok()?.into_iter().next()?;
+            let digest = match mapping.mode {
+                Mode::Embed => Digest::of(&first.entry.data),
+                Mode::Anchor => Digest(first.entry.data[..].try_into().ok()?),
+            };
+            Some((first.key?, digest))
+        });
+        let record = record_of(table, mapping, change);
+        Self { identity: change.identity, submissions, unnumbered, record }
+    }
+
+    /// The other keys under which it may have been published, each with the contents that it then has.
+    fn aliases(&self) -> impl Iterator<Item = (String, Option<Digest>)> {
+        let former = self.identity.former_id.map(|id| (Submission::key_of_change(id, 0), None));
+        former.into_iter().chain(self.unnumbered.clone().map(|(key, digest)| (key, Some(digest))))
     }
 }
 
@@ -37,14 +57,17 @@ pub async fn publish(
     mapping: &Mapping,
     changes: &[Encoded],
 ) -> Result<Published, Rejection> {
-    let former_ids = changes.iter().filter_map(|change| change.identity.former_id);
-    let former_keys: Vec<_> = former_ids.map(|id| Submission::key_of_change(id, 0)).collect();
-    let mut former_jobs = engine.jobs_by_key(&mapping.tenant, &former_keys).await?.into_iter();
+    let aliases: Vec<_> = changes.iter().flat_map(Encoded::aliases).map(|(key, _)| key).collect();
+    let jobs = engine.jobs_by_key(&mapping.tenant, &aliases).await?;
+    let known = aliases.iter().zip(jobs).filter_map(|(key, job)| Some((key, job?.digest)));
+    let known = BTreeMap::from_iter(known);
 
     let (mut submissions, mut origins, mut failures) = (Vec::new(), Vec::new(), Vec::new());
     let mut events = 0;
     for change in changes {
-        let was_published = change.identity.former_id.and_then(|_| former_jobs.next()?).is_some();
+        let was_published = change.aliases().any(|(key, contents)| {
+            known.get(&key).is_some_and(|digest| contents.is_none_or(|own| own == *digest))
+        });
         match &change.submissions {
             made if was_published => events += made.as_ref().map_or(1, Vec::len),
             Ok(made) => {

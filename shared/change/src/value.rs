@@ -22,6 +22,8 @@ pub enum Value {
     Text(String),
     List(Vec<Value>),
     Map(Row),
+    /// The JSON of a list or object that is too long to read.
+    Unread(String),
 }
 
 impl Serialize for Value {
@@ -29,9 +31,9 @@ impl Serialize for Value {
         match self {
             Self::Null => serializer.serialize_unit(),
             Self::Bool(value) => value.serialize(serializer),
-            Self::Number(digits) => {
-                let number: &RawValue = serde_json::from_str(digits).map_err(S::Error::custom)?;
-                number.serialize(serializer)
+            Self::Number(json) | Self::Unread(json) => {
+                let raw: &RawValue = serde_json::from_str(json).map_err(S::Error::custom)?;
+                raw.serialize(serializer)
             }
             Self::Text(text) => text.serialize(serializer),
             Self::List(values) => values.serialize(serializer),
@@ -54,36 +56,71 @@ fn count_values(json: &str) -> usize {
     count
 }
 
-impl Value {
-    pub fn parse(json: &RawValue) -> serde_json::Result<Self> {
-        if json.get().len() > MAX_VALUES && count_values(json.get()) > MAX_VALUES {
-            return Err(serde_json::Error::custom(format!(
-                "it holds more than {MAX_VALUES} values"
-            )));
-        }
-        Self::parse_at(json, 0)
-    }
+fn too_many_values() -> serde_json::Error {
+    serde_json::Error::custom(format!("it holds more than {MAX_VALUES} values"))
+}
 
-    fn parse_at(json: &RawValue, depth: usize) -> serde_json::Result<Self> {
+struct Parser<'a> {
+    values: usize,
+    /// The names of the objects whose long fields stay unread.
+    rows: &'a [&'a str],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    Row,
+    Column,
+    Elsewhere,
+}
+
+impl Parser<'_> {
+    fn parse(&mut self, json: &RawValue, depth: usize, place: Place) -> serde_json::Result<Value> {
+        let text = json.get();
+        self.values += 1;
         if depth > MAX_DEPTH {
             return Err(serde_json::Error::custom(format!("it nests more than {MAX_DEPTH} deep")));
+        } else if self.values > MAX_VALUES {
+            return Err(too_many_values());
+        } else if place == Place::Column && count_values(text) > MAX_VALUES / 10 {
+            return Ok(Value::Unread(text.into()));
         }
-        let (text, inner) = (json.get(), |json| Self::parse_at(json, depth + 1));
         Ok(match text.bytes().next() {
             Some(b'{') => {
                 let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text)?;
-                let fields = fields.into_iter().map(|(name, json)| Ok((name, inner(json)?)));
-                Self::Map(fields.collect::<serde_json::Result<_>>()?)
+                let fields = fields.into_iter().map(|(name, json)| {
+                    let inner = match place {
+                        Place::Row => Place::Column,
+                        _ if self.rows.contains(&&*name) => Place::Row,
+                        _ => Place::Elsewhere,
+                    };
+                    Ok((name, self.parse(json, depth + 1, inner)?))
+                });
+                Value::Map(fields.collect::<serde_json::Result<_>>()?)
             }
             Some(b'[') => {
                 let items: Vec<&RawValue> = serde_json::from_str(text)?;
-                Self::List(items.into_iter().map(inner).collect::<Result<_, _>>()?)
+                let item = |json| self.parse(json, depth + 1, Place::Elsewhere);
+                Value::List(items.into_iter().map(item).collect::<Result<_, _>>()?)
             }
-            Some(b'"') => Self::Text(serde_json::from_str(text)?),
-            Some(b'n') => Self::Null,
-            Some(b't' | b'f') => Self::Bool(text == "true"),
-            _ => Self::Number(text.into()),
+            Some(b'"') => Value::Text(serde_json::from_str(text)?),
+            Some(b'n') => Value::Null,
+            Some(b't' | b'f') => Value::Bool(text == "true"),
+            _ => Value::Number(text.into()),
         })
+    }
+}
+
+impl Value {
+    pub fn parse(json: &RawValue) -> serde_json::Result<Self> {
+        if json.get().len() > MAX_VALUES && count_values(json.get()) > MAX_VALUES {
+            return Err(too_many_values());
+        }
+        Self::parse_in_part(json, &[])
+    }
+
+    /// In the objects of these names, a field that holds very many values stays unread.
+    pub(crate) fn parse_in_part(json: &RawValue, rows: &[&str]) -> serde_json::Result<Self> {
+        Parser { values: 0, rows }.parse(json, 0, Place::Elsewhere)
     }
 
     /// Null for what is not there.

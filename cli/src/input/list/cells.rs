@@ -1,13 +1,16 @@
 //! Splits a table into rows of cells, after taking out what a CSV parser would misread.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::MAX_LINE_BYTES;
+use super::address::is_address;
 
-/// A mark and then text, as in `#ff0000`, may be data.
-pub fn is_comment(line: &str) -> bool {
-    line.strip_prefix('#')
-        .is_some_and(|rest| rest.is_empty() || rest.starts_with([' ', '\t', '#', '\n']))
+/// A mark and then one word, as in `#ff0000`, may be data.
+fn is_comment(line: &str, separator: char) -> bool {
+    line.strip_prefix('#').is_some_and(|rest| {
+        let cell = rest.split([separator, '\n']).next().unwrap_or_default();
+        cell.is_empty() || cell.starts_with('#') || cell.contains([' ', '\t']) || is_address(cell)
+    })
 }
 
 /// A table without its comments, and without spaces around its quotes. Lines keep their numbers.
@@ -15,6 +18,8 @@ pub fn is_comment(line: &str) -> bool {
 pub struct Cells {
     text: String,
     separator: u8,
+    /// How many cells the last row had.
+    width: usize,
     pub comments: usize,
     /// The last comment before the first row, without its mark. It may be the header.
     pub last_of_banner: Option<String>,
@@ -26,9 +31,12 @@ impl Cells {
         let (whole, mut cells, mut taken) = (text, Self { separator, ..Self::default() }, 0);
         while !text.is_empty() && taken < rows {
             let line = text.split_inclusive('\n').next().unwrap_or(text);
-            if is_comment(line) || line.trim().is_empty() {
+            let is_comment = is_comment(line, separator.into());
+            let is_as_wide =
+                cells.width > 1 && line.split(char::from(separator)).count() == cells.width;
+            if (is_comment && !is_as_wide) || line.trim().is_empty() {
                 let comment = line.trim_start_matches('#').trim();
-                cells.comments += usize::from(is_comment(line));
+                cells.comments += usize::from(is_comment);
                 if taken == 0 && !comment.is_empty() {
                     cells.last_of_banner = Some(comment.into());
                 }
@@ -37,10 +45,16 @@ impl Cells {
                 continue;
             }
             let (start, kept) = (whole.len() - text.len(), cells.text.len());
-            if let Err(why) = cells.take_row(&mut text) {
+            let row = match is_comment {
+                true => {
+                    Err(anyhow!("may be a comment or a row; remove it, or quote its first cell"))
+                }
+                false => cells.take_row(&mut text),
+            };
+            if let Err(why) = row {
                 cells.text.truncate(kept);
                 let number = whole[..start].matches('\n').count() + 1;
-                return (cells, Err(anyhow::anyhow!("line {number} {why}")));
+                return (cells, Err(anyhow!("line {number} {why}")));
             }
             taken += 1;
         }
@@ -50,7 +64,9 @@ impl Cells {
     /// The parser lets a stray quote swallow the rows after it, which would delete them.
     fn take_row(&mut self, text: &mut &str) -> Result<()> {
         let (ends, start) = ([char::from(self.separator), '\n'], text.len());
+        self.width = 0;
         loop {
+            self.width += 1;
             let padded = text.trim_start_matches(' ');
             if padded.starts_with('"') {
                 let length = quoted_length(padded);

@@ -35,6 +35,12 @@ pub fn format_of(text: &str) -> Option<Format> {
     }
 }
 
+/// A record that describes its feed, as those of Spamhaus end.
+fn is_metadata(record: &str) -> bool {
+    let record = serde_json::from_str(record).and_then(Value::parse);
+    record.is_ok_and(|record| record.get("type").text() == Some("metadata"))
+}
+
 /// An object's fields, unparsed.
 struct Fields;
 
@@ -93,6 +99,7 @@ impl Shape {
         let fields = Deserializer::from_str(object.get()).deserialize_map(Fields)?;
         let could_be_a_record =
             self.key_among(&Vec::from_iter(fields.iter().map(|(name, _)| name)));
+        let has_objects = fields.iter().any(|(_, json)| json.get().starts_with('{'));
         let mut arrays: Vec<_> =
             fields.into_iter().filter(|(_, json)| json.get().starts_with('[')).collect();
         let names: Vec<_> = arrays.iter().map(|(name, _)| name.clone()).collect();
@@ -100,8 +107,13 @@ impl Shape {
         match (wanted.and_then(|wanted| names.iter().position(|name| name == wanted)), names.len())
         {
             (Some(place), _) => Ok(Some(arrays.swap_remove(place))),
+            (None, 0) if has_objects => {
+                bail!("it is one JSON object of objects; give the list as an array")
+            }
             (None, 0) if self.array.is_none() => Ok(None),
-            (None, 1) if self.array.is_none() && could_be_a_record.is_none() => Ok(arrays.pop()),
+            (None, 1) if self.array.is_none() && could_be_a_record.is_none() && !has_objects => {
+                Ok(arrays.pop())
+            }
             _ => bail!(
                 "it is one JSON object; name the array that holds the list with --array: {}",
                 names.join(", ")
@@ -117,9 +129,11 @@ impl Shape {
     ) -> Result<()> {
         let mut field = None;
         for (number, record) in records {
-            let (key, value) =
-                self.read_object(record, &mut field).with_context(|| format!("line {number}"))?;
-            list.add(number, key, value)?;
+            match self.read_object(record, &mut field) {
+                Ok((key, value)) => list.add(number, key, value)?,
+                Err(_) if is_metadata(record) => list.comments += 1,
+                Err(error) => return Err(error.context(format!("line {number}"))),
+            }
         }
         list.key_source = field.map(|field| format!("`{field}`"));
         Ok(())
@@ -127,12 +141,14 @@ impl Shape {
 
     /// A value is written canonically, so that saving the file by another program changes nothing.
     fn read_object(&self, line: &str, field: &mut Option<String>) -> Result<(String, String)> {
-        let mut fields =
-            match serde_json::from_str(line).ok().and_then(|json| Value::parse(json).ok()) {
-                Some(Value::Text(key)) => return Ok((key, String::new())),
-                Some(Value::Map(fields)) => fields,
-                _ => bail!("it is not a JSON object or string, or is nested too deeply"),
-            };
+        let mut fields = match serde_json::from_str(line)
+            .ok()
+            .and_then(|json| Value::parse(json).ok())
+        {
+            Some(Value::Text(key)) => return Ok((key, String::new())),
+            Some(Value::Map(fields)) => fields,
+            _ => bail!("it is not a JSON object or string, or is too large or nested too deeply"),
+        };
         let names: Vec<_> = fields.keys().cloned().collect();
         let place = match field {
             Some(field) => {

@@ -1,5 +1,6 @@
 //! Reads the file that a dataset is to equal: a list of keys, a table, or JSON.
 
+mod address;
 mod cells;
 mod json;
 mod plain;
@@ -52,7 +53,7 @@ pub struct Shape {
     /// By default .csv and .tsv are csv, .jsonl and .ndjson are jsonl, and all else is json or a list
     #[arg(long)]
     format: Option<Format>,
-    /// The key's column or field, if not key, id, url, domain, address, hash or name; or its column's number, from 1
+    /// The key's column or field, if not key, id, url, domain, address, hash or name; with --no-header, its column's number from 1
     #[arg(long, value_name = "NAME")]
     key: Option<String>,
     /// The table has no header. The key is its first column, unless --key gives another

@@ -5,9 +5,12 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{List, lines};
+use super::address::{is_address, is_host, is_url};
+use super::{KEY_NAMES, List, lines, place_of};
 
 const AS_IT_STANDS: &str = "to take each line as it stands, pass --format lines";
+
+const COMMENT_MARKS: [&str; 3] = ["#", ";", "//"];
 
 /// A hosts file gives these to the machine itself, and does not mean to block them.
 const OWN_NAMES: [&str; 5] =
@@ -26,17 +29,27 @@ const DNS_DIRECTIVES: [&str; 8] = [
 pub fn is_comment(line: &str) -> bool {
     // `//host/path` may be a URL, and `!name` an exception.
     let is_marked = |mark| {
-        line.strip_prefix(mark).is_some_and(|rest: &str| !rest.starts_with(char::is_alphanumeric))
+        line.strip_prefix(mark).is_some_and(|rest: &str| {
+            !rest.starts_with(char::is_alphanumeric) || rest.contains(' ')
+        })
     };
     line.starts_with(['#', ';']) || is_marked("//") || is_marked("!")
 }
 
-fn is_host(name: &str) -> bool {
-    name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) && name.contains('.')
-}
-
 pub fn read(text: &str, list: &mut List) -> Result<()> {
     let is_adblock = lines(text).any(|(_, line)| line.starts_with("||") || is_adblock_header(line));
+    let is_tag = |line: &str| line.starts_with('#') && line[1..].starts_with(char::is_alphanumeric);
+    ensure!(
+        lines(text).next().is_none() || !lines(text).all(|(_, line)| is_tag(line)),
+        "every line starts with #, as a comment does; {AS_IT_STANDS}"
+    );
+    let mut entries = lines(text).filter(|(_, line)| !is_comment(line));
+    if let (Some((number, first)), Some((_, second))) = (entries.next(), entries.next()) {
+        ensure!(
+            place_of(first, &KEY_NAMES).is_none() || !is_address(second),
+            "line {number} looks like a header; pass --format csv, or {AS_IT_STANDS}"
+        );
+    }
     for (number, line) in lines(text) {
         if is_comment(line) || (is_adblock && (line.starts_with('!') || is_adblock_header(line))) {
             list.comments += 1;
@@ -56,7 +69,13 @@ fn is_adblock_header(line: &str) -> bool {
 fn keys_in(line: &str, is_adblock: bool) -> Result<Vec<String>> {
     let mut words = line.split_whitespace();
     let first = words.next().unwrap_or_default();
-    let rest: Vec<_> = words.take_while(|word| !word.starts_with(['#', ';'])).collect();
+    // In a name such as `Store #44`, only a mark that stands alone can start a comment.
+    let starts_comment = |word: &&str| {
+        COMMENT_MARKS
+            .iter()
+            .any(|mark| word == mark || (word.starts_with(mark) && is_address(first)))
+    };
+    let rest: Vec<_> = words.take_while(|word| !starts_comment(word)).collect();
     let address = first.split('%').next().and_then(|address| address.parse::<IpAddr>().ok());
     if let Some(address) = address.filter(|_| !rest.is_empty()) {
         return hosts_in(address, &rest);
@@ -68,14 +87,30 @@ fn keys_in(line: &str, is_adblock: bool) -> Result<Vec<String>> {
         || rest.contains(&"CNAME");
     ensure!(!is_dns, "it is a DNS server's configuration; use the list's plain or hosts form");
     ensure!(
-        !line.starts_with("<!") && !line.starts_with("<?") && !line.starts_with("<html"),
+        !["<!", "<?", "<html", "<HTML"].iter().any(|start| line.starts_with(start)),
         "it is a web page or XML, not a list"
+    );
+    ensure!(
+        !["{\"", "[\"", "['"].iter().any(|start| line.starts_with(start)),
+        "it looks like JSON, and the file as a whole is not; {AS_IT_STANDS}"
     );
     ensure!(
         first != "-" && first != "---",
         "it looks like YAML, which is not read; {AS_IT_STANDS}"
     );
     let key = if rest.is_empty() { first } else { line };
+    ensure!(
+        rest.is_empty() || 1 + rest.len() == line.split_whitespace().count(),
+        "its end may be a comment or part of its key; remove that, or {AS_IT_STANDS}"
+    );
+    // A URL may hold any of these.
+    let pieces: Vec<_> = key.split([' ', ',', ';', '|', '#']).collect();
+    ensure!(
+        pieces.len() == 1
+            || (rest.is_empty() && is_url(key))
+            || !pieces.into_iter().any(is_address),
+        "it has more on it than a domain or address; for a table pass --format csv, or {AS_IT_STANDS}"
+    );
     ensure!(
         !key.contains('\t') && !(key.starts_with('"') && key.trim_end_matches(',').ends_with('"')),
         "it has columns or quotes; pass --format csv, or {AS_IT_STANDS}"
@@ -87,7 +122,9 @@ fn hosts_in(address: IpAddr, names: &[&str]) -> Result<Vec<String>> {
     // A comment may follow a name without a space.
     let end = names.iter().position(|name| name.contains('#')).map_or(names.len(), |last| last + 1);
     let names = names[..end].iter().filter_map(|name| name.split('#').next());
-    let is_own = |name: &String| OWN_NAMES.contains(&&**name) || name.starts_with("ip6-");
+    let is_own = |name: &String| {
+        OWN_NAMES.contains(&&**name) || (name.starts_with("ip6-") && !is_host(name))
+    };
     let names: Vec<_> = names.map(str::to_lowercase).filter(|name| !is_own(name)).collect();
     ensure!(
         names.is_empty() || address.is_unspecified() || address.is_loopback(),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::address::is_address;
 use super::cells::Cells;
 use super::{KEY_NAMES, List, Shape, lines, place_of, plain};
 
@@ -40,23 +41,16 @@ fn even_separators(text: &str) -> Vec<u8> {
     SEPARATORS.into_iter().filter(is_even).collect()
 }
 
-/// As opposed to data, such as a number or a domain.
-fn looks_like_a_name(cell: &str) -> bool {
-    !cell.starts_with(|c: char| c.is_ascii_digit()) && !cell.contains(['.', ':', '@'])
-}
-
 impl Shape {
     /// From 0, if `--key` is a number.
     fn numbered_key(&self) -> Option<usize> {
         self.key.as_ref()?.parse::<usize>().ok()?.checked_sub(1)
     }
 
+    /// A row such as `a.example,domain` is data, though one of its cells could name a column.
     fn key_in_header(&self, names: &[String]) -> Option<usize> {
-        let is_header = || names.iter().all(|name| looks_like_a_name(name));
-        match self.numbered_key().filter(|column| *column < names.len()) {
-            Some(column) => is_header().then_some(column),
-            None => self.key_among(names),
-        }
+        let is_data = self.key.is_none() && names.iter().any(|name| is_address(name));
+        self.key_among(names).filter(|_| !is_data)
     }
 
     fn header_with(&self, text: &str, separator: u8) -> Option<Layout> {
@@ -106,7 +100,7 @@ impl Shape {
                 headers.max_by_key(|header| (header.names.len(), header.separator == usual));
             return header.with_context(|| match (&self.key, self.numbered_key()) {
                 (_, Some(_)) => {
-                    "no header has that many columns; if the first row is data, pass --no-header"
+                    "--key is a number only with --no-header; if there is a header, give the column's name"
                         .into()
                 }
                 (Some(key), _) => format!("its header has no column named {key}"),

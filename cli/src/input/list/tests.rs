@@ -27,10 +27,11 @@ fn a_table_reads_alike_however_it_is_saved() {
         ("t.csv", "url,why\n\"a,1\",x\nb,\n"),
         ("t.CSV", "\u{feff}Blocked sites;;\r\n;;\r\n URL ;Why;\r\na,1 ; x;\r\n\r\nb;\r\n"),
         ("t.tsv", "sep=\t\rwhy\turl\rx\ta,1\r\tb"),
-        ("t.csv", "####\n# A feed, \"quoted #\n#\nurl,why\n\"a,1\",x\n#note\nb,\n# END 2, entries"),
+        ("t.csv", "####\n# A feed, \"quoted #\n#\nurl,why\n\"a,1\",x\n#note\nb,\n# END 2 entries"),
         ("t.csv", "# Updated today\n#\n# \"why\",\"url\"\n\"x\", \"a,1\" \n\"\", \"b\"\n"),
         ("t.csv", "#url,why\n\"a,1\",x\nb,\n"),
-        ("t.csv --key 2", "why,site\nx,\"a,1\"\n,b\n"),
+        ("t.csv --no-header --key 2", "#Made today, by a feed\nx,\"a,1\"\n,b\n"),
+        ("t.jsonl", "{\"url\":\"a,1\",\"value\":\"x\"}\n\"b\"\n{\"type\":\"metadata\"}"),
         ("t.csv --no-header --key 2", "x,\"a,1\"\r\n,b\r\n\u{1a}"),
         ("t.txt --no-header --key 2", "# Ranks\nx,\"a,1\"\n,b\n"),
         ("t.jsonl", "{\"URL\":\"a,1\",\"value\":\"x\"}\r\n\r\n\"b\""),
@@ -47,6 +48,7 @@ fn a_block_list_gives_its_domains_in_any_usual_form() {
         "{\n \"blacklist\": [\"a.example\", \"b.example\"],\n \"whitelist\": [\"c.example\"]\n}";
     for (command, text) in [
         ("t.txt", "# Updated\na.example\n  #c.example\nb.example # since May\n"),
+        ("t.txt", "//Updated today\na.example #ads\nb.example // old"),
         ("t.txt", "; By someone\na.example ; SBL1\nb.example ; SBL2\n// The end"),
         (
             "hosts",
@@ -79,10 +81,12 @@ fn keys_that_only_look_like_something_else_are_kept() {
         ("t.txt", "//cdn.example/x\n[::1]\nhttp://a.example/#top\n{7}"),
         ("t.txt", "http://a.example/1,2\nhttp://b.example/1,2\nhttp://c.example/1,2"),
         ("t.txt", "!exception.example\n*.example\n10.0.0.1\nAcme Trading #2"),
+        ("t.txt", "Acme #1 Trading\nJ.P. Morgan\nStore #44"),
         ("t.txt --format lines", "# Updated\n0.0.0.0 a.example\n||a.example^"),
     ] {
         assert_eq!(keys(command, text), Ok(text.lines().map(Into::into).collect()));
     }
+    assert_eq!(keys("hosts", "0.0.0.0 ip6-ads.example"), Ok(vec!["ip6-ads.example".into()]));
     assert_eq!(keys("t.csv", "key,name\n#f00,red\n"), Ok(vec!["#f00".into()]));
 }
 
@@ -90,6 +94,20 @@ fn keys_that_only_look_like_something_else_are_kept() {
 fn what_is_ambiguous_is_refused_with_its_cause() {
     for (command, text, cause) in [
         ("t.csv", "a,1\nb,2\n", "--no-header"),
+        ("t.csv", "a.example,domain\nb.example,ip\n", "--no-header"),
+        ("t.csv --key 1", "Acme,fraud\nBeta,spam\n", "--no-header"),
+        ("t.csv", "name,why\n# 1 Auto Sales,fraud\n", "line 2 may be a comment or a row"),
+        ("t.csv", "url,why\n#old.example,spam\n", "line 2 may be a comment or a row"),
+        ("t.txt", "Some Bank # added in May", "may be a comment"),
+        ("t.txt", "#f00\n#0f0", "every line starts with #"),
+        ("t.txt", "domain\na.example", "line 1 looks like a header"),
+        ("t.txt", "1 a.example", "more on it than"),
+        ("t.txt", "a.example, b.example", "more on it than"),
+        ("t.txt", "deny 192.0.2.1;", "more on it than"),
+        ("t.txt", "! Title: x\na.example##.ad", "line 2: it has more on it than"),
+        ("t.txt", "# A feed\n[\"a.example\"]", "looks like JSON"),
+        ("t.json", r#"{"errors": [], "data": {"domains": ["a"]}}"#, "--array"),
+        ("t.json", r#"{"name": "A list", "domains": {"a": 1}}"#, "object of objects"),
         ("t.csv --key 2", "1,a.example\n2,b.example\n", "--no-header"),
         ("t.csv --no-header --key 3", "1,a.example\n", "no column 3"),
         ("t.csv --no-header --key 0", "1,a.example\n", "from 1"),

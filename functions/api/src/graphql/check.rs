@@ -45,6 +45,8 @@ struct Tally<'a> {
     document: &'a ExecutableDocument,
     variables: &'a Variables,
     operation: Option<&'a OperationDefinition>,
+    /// Whether that is the operation that will run.
+    is_chosen: bool,
     fragments_reached: BTreeSet<&'a Name>,
     selections: usize,
     payload_bytes: usize,
@@ -63,19 +65,22 @@ pub fn check_document(
         document,
         variables,
         operation: None,
+        is_chosen: false,
         fragments_reached: BTreeSet::new(),
         selections: 0,
         payload_bytes: 0,
         argument_bytes: 0,
         mutations: BTreeSet::new(),
     };
-    let mut payloads = 0;
+    let (mut payloads, mut declared) = (0, &[][..]);
     for (name, operation) in document.operations.iter() {
         tally.operation = Some(&operation.node);
+        tally.is_chosen =
+            operation_name.is_none_or(|wanted| name.is_some_and(|name| name == wanted));
         tally.add(&operation.node.selection_set.node, 0)?;
         let mutations = std::mem::take(&mut tally.mutations).len();
-        if operation_name.is_none_or(|wanted| name.is_some_and(|name| name == wanted)) {
-            payloads = mutations;
+        if tally.is_chosen {
+            (payloads, declared) = (mutations, &operation.node.variable_definitions);
         }
     }
     for (name, fragment) in &document.fragments {
@@ -84,11 +89,8 @@ pub fn check_document(
         }
     }
 
-    let operations = || document.operations.iter().map(|(_, operation)| &operation.node);
-    let is_declared = |name: &Name| {
-        let mut declared = operations().flat_map(|operation| &operation.variable_definitions);
-        declared.any(|variable| variable.node.name.node == *name)
-    };
+    let is_declared =
+        |name: &Name| declared.iter().any(|variable| variable.node.name.node == *name);
     match variables.keys().find(|name| payloads > 0 && !is_declared(name)) {
         Some(name) => {
             Err(format!("the variable {name:.64} is given, and the query does not declare it"))
@@ -109,6 +111,7 @@ impl<'a> Tally<'a> {
         for selection in &set.items {
             let directives = selection.node.directives().iter();
             for (_, value) in directives.flat_map(|directive| &directive.node.arguments) {
+                self.check_condition(&value.node)?;
                 self.argument_bytes += self.size_of(&value.node);
             }
             let inner = match &selection.node {
@@ -136,12 +139,18 @@ impl<'a> Tally<'a> {
     }
 
     fn add_field(&mut self, field: &'a Field) -> Result<(), String> {
-        let is_mutation = field.name.node == EMBED_DATA
-            && self.operation.is_some_and(|operation| operation.ty == OperationType::Mutation);
+        let is_mutation = field.name.node == EMBED_DATA && self.is_in_mutation();
         let mut names = BTreeSet::new();
         for (name, value) in &field.arguments {
             if !names.insert(&name.node) {
                 return Err(format!("the argument {:.64} is given twice", name.node));
+            }
+            // The library would hand on a null as it does an argument that is left out.
+            if is_mutation && self.is_null(&value.node) {
+                return Err(format!(
+                    "{:.64}: it cannot be null; give it a value, or leave it out",
+                    name.node
+                ));
             }
             match is_mutation && name.node == "data" {
                 true => self.payload_bytes += self.size_of(&value.node),
@@ -158,6 +167,30 @@ impl<'a> Tally<'a> {
         }
     }
 
+    fn is_in_mutation(&self) -> bool {
+        self.operation.is_some_and(|operation| operation.ty == OperationType::Mutation)
+    }
+
+    fn is_null(&self, value: &Value) -> bool {
+        match value {
+            Value::Variable(name) => self.variable(name) == Some(&ConstValue::Null),
+            literal => *literal == Value::Null,
+        }
+    }
+
+    /// The library takes a variable of `@skip` for false unless it is given, whatever its default.
+    fn check_condition(&self, condition: &Value) -> Result<(), String> {
+        let is_given = |name| matches!(self.variables.get(name), Some(ConstValue::Boolean(_)));
+        match condition {
+            Value::Variable(name) if self.is_chosen && self.is_in_mutation() && !is_given(name) => {
+                Err(format!(
+                    "the variable {name:.64} decides what is published; give it as true or false"
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn size_of(&self, value: &Value) -> usize {
         match value {
             Value::Variable(name) => self.variable(name).map_or(1, payload_size),
@@ -170,7 +203,8 @@ impl<'a> Tally<'a> {
     fn variable(&self, name: &Name) -> Option<&'a ConstValue> {
         self.variables.get(name).or_else(|| {
             let mut declared = self.operation?.variable_definitions.iter();
-            declared.find(|variable| variable.node.name.node == *name)?.node.default_value()
+            let variable = declared.find(|variable| variable.node.name.node == *name)?;
+            Some(&variable.node.default_value.as_ref()?.node)
         })
     }
 }

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use async_graphql::{
-    Context, EmptySubscription, Enum, ID, InputValueError, InputValueResult, MaybeUndefined, Name,
-    Object, Request, Response, Scalar, ScalarType, Schema, ServerError, SimpleObject, Value,
+    Context, EmptySubscription, Enum, ID, InputValueError, InputValueResult, Name, Object, Request,
+    Response, Scalar, ScalarType, Schema, ServerError, SimpleObject, Value,
 };
 use axum::Json;
 use axum::body::Body;
@@ -185,15 +185,12 @@ impl Mutation {
         data: Vec<Option<Byte>>,
         network: Network,
         idempotency_key: Option<String>,
-        mode: MaybeUndefined<EmbedMode>,
+        mode: Option<EmbedMode>,
     ) -> async_graphql::Result<Option<ID>> {
         let byte = |(index, byte): (usize, Option<Byte>)| {
             byte.map(|byte| byte.0).ok_or_else(|| format!("data[{index}]: a byte cannot be null"))
         };
         let data = data.into_iter().enumerate().map(byte).collect::<Result<Vec<_>, _>>()?.concat();
-        if mode.is_null() {
-            return Err("mode: it cannot be null; give it a value, or leave it out".into());
-        }
         let key = match (idempotency_key, context.data_opt::<HeaderKey>()) {
             (Some(own), Some(HeaderKey(header))) if own != *header => {
                 return Err(format!(
@@ -204,7 +201,7 @@ impl Mutation {
             (own, header) => own.or(header.map(|header| header.0.clone())),
         };
         let submission = Submission { key, entry: Entry::plain(data) }
-            .in_mode(mode.take().map(Into::into).unwrap_or_default());
+            .in_mode(mode.map(Into::into).unwrap_or_default());
         let answer = context.data::<Service>()?.submit(None, &network.0, &[submission]).await;
         let name = |_, is_key| if is_key { "idempotencyKey" } else { "data" }.to_owned();
         let answer = answer.map_err(|rejection| failure(ApiError::rejected(rejection, name)))?;

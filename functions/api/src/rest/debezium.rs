@@ -7,8 +7,8 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
-use l1w_change::debezium::Message;
-use l1w_change::{Encoded, Value, publish};
+use l1w_change::debezium::{self, Message};
+use l1w_change::{Encoded, publish};
 use l1w_client::wire::strict::at_most;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -64,7 +64,7 @@ pub async fn take(service: Service, body: Body) -> Result<Json<Captured>, ApiErr
     }
     let mut by_table: BTreeMap<&String, Vec<Encoded>> = BTreeMap::new();
     for record in records {
-        let value = Value::parse(record).map_err(|why| invalid(&why))?;
+        let value = debezium::parse(record).map_err(|why| invalid(&why))?;
         let Some(message) = Message::open(&value).map_err(|why| invalid(&why))? else { continue };
         match mappings.get_key_value(&message.table()) {
             Some((table, mapping)) if mapping.tenant == service.tenant => {

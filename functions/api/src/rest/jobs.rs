@@ -65,7 +65,8 @@ pub async fn find(service: Service, uri: Uri) -> Result<Json<JobOrList>, ApiErro
             limit: None,
             cursor: None,
         } => {
-            let id = service.engine().jobs_by_key(&service.tenant, &[key]).await?.pop().flatten();
+            let job = service.engine().jobs_by_key(&service.tenant, &[key]).await?.pop().flatten();
+            let id = job.map(|job| job.id);
             JobOrList::Job(present(service.job(id.ok_or_else(no_such_job)?).await?)?.0.into())
         }
         JobQuery { key: Some(_), .. } => {

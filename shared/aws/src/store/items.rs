@@ -15,8 +15,9 @@ use uuid::Uuid;
 pub type Item = HashMap<String, AttributeValue>;
 
 pub const KEY: &str = "pk";
-/// The version of the item layout, and of the documents inside items.
-const FORMAT: u64 = 2;
+/// The version of the item layout, and of the documents inside items. Format 2 only lacks some fields, so
+/// it is read alike. A release that knows no more would drop them, a tenant's allowed modes among them.
+const FORMAT: u64 = 3;
 
 /// One partition of an index takes a thousand writes a second, and then throttles the table.
 const TENANT_SHARDS: usize = 8;

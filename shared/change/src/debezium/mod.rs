@@ -6,6 +6,7 @@ mod types;
 
 use l1w_engine::model::Digest;
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 use self::images::Images;
 use crate::{Change, Identity, Mapping, Operation, Row, Value, sequence};
@@ -33,6 +34,11 @@ fn changes_no_row(payload: &Value) -> bool {
 
 fn digest_of(value: &impl Serialize) -> Result<Digest, &'static str> {
     Ok(Digest::of(&serde_json::to_vec(value).map_err(|_| MALFORMED)?))
+}
+
+/// A row with more values than are read at once must not stop the sink, so its longest stay unread.
+pub fn parse(record: &RawValue) -> serde_json::Result<Value> {
+    Value::parse(record).or_else(|_| Value::parse_in_part(record, &["before", "after"]))
 }
 
 impl<'a> Message<'a> {
@@ -116,40 +122,41 @@ impl<'a> Message<'a> {
         })
     }
 
-    /// The change's `seq`, and what makes it the same change when it is sent again.
-    fn identify(&self, mapping: &Mapping) -> Result<(String, Identity), &'static str> {
+    /// The change without its rows: its `seq`, and what makes it the same change when it is sent again.
+    fn identify(&self, mapping: &Mapping) -> Result<Change, &'static str> {
         let (name, database, table) = (self.source("name"), self.source("db"), self.table());
         let rows = [self.payload.get("before"), self.payload.get("after")];
         let position = self.position(self.source("row"))?;
+        let change = |identity, seq| Change::new(identity, self.operation, seq, Row::new());
         // Several rows can share a position, as in a snapshot or a COPY, so the rows count too.
         let id = digest_of(&(name, database, &table, &position, self.operation, rows))?;
         if !self.is_from_binlog() || self.operation == Operation::Snapshot {
-            return Ok((position, Identity::of(id)));
+            return Ok(change(Identity::of(id), position));
         }
 
         // In a compressed transaction, even one row's changes can share a position.
         let key = rows.into_iter().rev().find_map(Value::fields).map(|row| mapping.key_values(row));
-        match self.payload.get("transaction").get("total_order").text() {
+        let of_row = digest_of(&(name, database, &table, &position, &key))?;
+        Ok(match self.payload.get("transaction").get("total_order").text() {
             Some(order) => {
                 let seq = self.position(Some(order))?;
-                let ordered = digest_of(&(id, &seq))?;
-                Ok((seq, Identity { id: ordered, former_id: Some(id), if_reused: None }))
+                let identity =
+                    Identity { id: digest_of(&(id, &seq))?, former_id: Some(id), if_reused: None };
+                Change { unnumbered: Some((of_row, position)), ..change(identity, seq) }
             }
-            None if key.as_ref().is_none_or(Vec::is_empty) => Ok((position, Identity::of(id))),
+            None if key.as_ref().is_none_or(Vec::is_empty) => change(Identity::of(id), position),
             // Nothing orders them then. With the row's key as the identity, the second is noticed.
             None => {
-                let of_row = digest_of(&(name, database, &table, &position, key))?;
                 let tie = "another change of this row has the same position, so their order is unknown; \
                            set provide.transaction.metadata=true";
-                Ok((position, Identity { id: of_row, former_id: Some(id), if_reused: Some(tie) }))
+                change(Identity { id: of_row, former_id: Some(id), if_reused: Some(tie) }, position)
             }
-        }
+        })
     }
 
     pub fn change(&self, mapping: &Mapping) -> Result<Change, &'static str> {
-        let ((seq, identity), operation) = (self.identify(mapping)?, self.operation);
-        let change = Change::new(identity, operation, seq, Row::new());
-        Ok(match Images::new(self.schema, self.payload, operation, mapping).read() {
+        let change = self.identify(mapping)?;
+        Ok(match Images::new(self.schema, self.payload, self.operation, mapping).read() {
             Ok((old, new)) => Change { old, new, ..change },
             Err(flaw) => {
                 // Only so that the record of what was set aside can name the row.

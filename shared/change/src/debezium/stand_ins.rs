@@ -37,7 +37,7 @@ pub fn is_placeholder(value: &Value) -> bool {
             items => (items.iter().map(|item| item.text()?.parse().ok()))
                 .eq(PLACEHOLDER.bytes().map(Some)),
         },
-        Value::Null | Value::Bool(_) | Value::Number(_) => false,
+        Value::Null | Value::Bool(_) | Value::Number(_) | Value::Unread(_) => false,
     }
 }
 
@@ -80,7 +80,7 @@ fn is_empty(value: &Value) -> bool {
     let is_zero = |number: &str| number.parse() == Ok(0.0);
     match value {
         Value::Null | Value::Bool(false) => true,
-        Value::Bool(true) => false,
+        Value::Bool(true) | Value::Unread(_) => false,
         Value::Number(number) => is_zero(number),
         Value::Text(text) => EMPTY_TEXTS.contains(&&**text) || is_zero(text),
         Value::List(items) => items.is_empty(),

@@ -53,6 +53,7 @@ pub fn to_plain(schema: &Value, value: &Value) -> Plain {
 fn convert(schema: &Value, value: &Value, is_in_array: bool) -> Plain {
     let text = |text: Plain<String>| text.map(Value::Text);
     match (logical_type(schema), value) {
+        (_, Value::Unread(_)) => Err("it holds too many values"),
         (_, Value::List(items)) => {
             let item = |item| convert(schema.get("items"), item, true);
             items.iter().map(item).collect::<Plain<_>>().map(Value::List)

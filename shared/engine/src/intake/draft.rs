@@ -55,13 +55,8 @@ impl Engine {
     }
 
     /// The job that each of a tenant's idempotency keys has made, if any.
-    pub async fn jobs_by_key(
-        &self,
-        tenant: &Tenant,
-        keys: &[String],
-    ) -> Result<Vec<Option<JobId>>> {
+    pub async fn jobs_by_key(&self, tenant: &Tenant, keys: &[String]) -> Result<Vec<Option<Job>>> {
         let ids: Vec<_> = keys.iter().map(|key| JobId::from_key(tenant, key)).collect();
-        let jobs = self.store.jobs_of_keys(&ids).await?;
-        Ok(jobs.into_iter().map(|job| Some(job?.id)).collect())
+        self.store.jobs_of_keys(&ids).await
     }
 }
