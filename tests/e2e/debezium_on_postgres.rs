@@ -39,7 +39,7 @@ const TYPES: [(&str, [&str; 2]); 20] = [
     ("inet", ["10.0.0.1/8", "::1"]),
     ("mood", ["sad", "ok"]),
 ];
-/// Debezium does not notice that a large array of these is unchanged: see `docs/capture.md`.
+/// Debezium does not notice that a large array of these is unchanged: see `docs/debezium.md`.
 const NEVER_LARGE: [&str; 1] = ["inet"];
 
 struct Column {

@@ -1,4 +1,4 @@
-//! Reads change events from the chain as `docs/capture.md` tells readers to.
+//! Reads change events from the chain as `docs/capture.md` and `docs/debezium.md` tell readers to.
 
 use std::collections::BTreeMap;
 
