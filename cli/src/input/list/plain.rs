@@ -111,8 +111,9 @@ fn keys_in(line: &str, is_adblock: bool) -> Result<Vec<String>> {
             || !pieces.into_iter().any(is_address),
         "it has more on it than a domain or address; for a table pass --format csv, or {AS_IT_STANDS}"
     );
+    let is_quoted = key.starts_with('"') && key.trim_end_matches(',').ends_with('"');
     ensure!(
-        !key.contains('\t') && !(key.starts_with('"') && key.trim_end_matches(',').ends_with('"')),
+        !key.contains('\t') && !is_quoted,
         "it has columns or quotes; pass --format csv, or {AS_IT_STANDS}"
     );
     Ok(vec![key.into()])
