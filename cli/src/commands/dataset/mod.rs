@@ -102,12 +102,12 @@ fn sample_of(rows: &Rows) -> Vec<String> {
 }
 
 /// How the file was read, so that a mistake shows before it is published.
-fn describe(list: &List) -> String {
+fn describe(list: &List, sample: &[String]) -> String {
     let show = |key: &String| match key.char_indices().nth(KEY_CHARS_SHOWN) {
         Some((end, _)) => format!("{:?}...", &key[..end]),
         None => format!("{key:?}"),
     };
-    let keys = Vec::from_iter(sample_of(&list.rows).iter().map(show)).join(", ");
+    let keys = Vec::from_iter(sample.iter().map(show)).join(", ");
     let mut text = match &list.key_source {
         _ if list.rows.is_empty() => ". The file has no keys".into(),
         Some(source) => format!(". The keys are from {source}, such as {keys}"),
@@ -121,7 +121,8 @@ fn describe(list: &List) -> String {
 
 async fn push(args: Push, output: &mut Output) -> Result<()> {
     let (Which { name, network }, list) = (args.which, args.shape.read(&args.file)?);
-    let (sample, reading) = (sample_of(&list.rows), describe(&list));
+    let sample = sample_of(&list.rows);
+    let reading = describe(&list, &sample);
     let client = service::connect()?;
     let network = network_or_default(&client, network).await?;
     let base = client

@@ -20,12 +20,16 @@ pub fn is_url(word: &str) -> bool {
     word.contains("://") || word.split_once(['/', '?']).is_some_and(|(host, _)| is_domain(host))
 }
 
+/// Without its zone, as in `fe80::1%lo0`.
+pub fn ip_in(word: &str) -> Option<IpAddr> {
+    word.split('%').next()?.parse().ok()
+}
+
 /// A domain, URL, IP address, network or hash.
 pub fn is_address(word: &str) -> bool {
-    let ip = word.split(['/', '%']).next().unwrap_or_default();
     let hex = word.trim_start_matches("0x");
     is_domain(word.trim_start_matches("*."))
         || is_url(word)
-        || ip.parse::<IpAddr>().is_ok()
+        || word.split('/').next().and_then(ip_in).is_some()
         || (hex.len() >= MIN_HASH_CHARS && hex.bytes().all(|c| c.is_ascii_hexdigit()))
 }

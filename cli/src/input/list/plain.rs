@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::address::{is_address, is_host, is_url};
+use super::address::{ip_in, is_address, is_host, is_url};
 use super::{KEY_NAMES, List, lines, place_of};
 
 const AS_IT_STANDS: &str = "to take each line as it stands, pass --format lines";
@@ -76,8 +76,7 @@ fn keys_in(line: &str, is_adblock: bool) -> Result<Vec<String>> {
             .any(|mark| word == mark || (word.starts_with(mark) && is_address(first)))
     };
     let rest: Vec<_> = words.take_while(|word| !starts_comment(word)).collect();
-    let address = first.split('%').next().and_then(|address| address.parse::<IpAddr>().ok());
-    if let Some(address) = address.filter(|_| !rest.is_empty()) {
+    if let Some(address) = ip_in(first).filter(|_| !rest.is_empty()) {
         return hosts_in(address, &rest);
     }
     if is_adblock || line.starts_with("@@") {
