@@ -793,6 +793,21 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: [!Ref AlarmTopic]
 
+  RefusedByNodesAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Healthy nodes will not take or run a lane's transactions. See RefusedByNodes in docs/runbook.md.
+      Namespace: L1Writer
+      MetricName: RefusedByNodes
+      Dimensions: [{ Name: Stack, Value: !Ref "AWS::StackName" }]
+      Statistic: Maximum
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      Period: 300
+      EvaluationPeriods: 2
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+
   BadRowsAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -931,6 +946,7 @@ Resources:
             ["L1Writer", "BalancePercentOfBudget", "Stack", "${AWS::StackName}"]]}},
           {"type": "metric", "width": 12, "properties": {"title": "Trouble", "region": "${AWS::Region}", "stat": "Maximum", "metrics": [
             ["L1Writer", "LaneTrouble", "Stack", "${AWS::StackName}"],
+            ["L1Writer", "RefusedByNodes", "Stack", "${AWS::StackName}"],
             ["L1Writer", "BadRows", "Stack", "${AWS::StackName}"]]}},
           {"type": "metric", "width": 12, "properties": {"title": "Requests", "region": "${AWS::Region}", "stat": "Sum", "metrics": [
             ["AWS/ApiGateway", "Count", "ApiId", "${Gateway}"],

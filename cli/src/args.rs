@@ -1,6 +1,4 @@
-use anyhow::{Result, anyhow};
 use clap::{Parser, Subcommand};
-use l1w_rpc::NodeUrl;
 use tracing::level_filters::LevelFilter;
 
 use crate::service::{Operation, Target};
@@ -103,9 +101,4 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     SuperviseAnvil(dev::anvil::Supervision),
-}
-
-/// Parsed apart from the other arguments, since clap's errors quote the value.
-pub fn node_urls(texts: &[String]) -> Result<Vec<NodeUrl>> {
-    texts.iter().map(|text| text.parse().map_err(|why| anyhow!("--rpc-url: {why}"))).collect()
 }

@@ -4,9 +4,11 @@ mod args;
 mod commands;
 pub mod dev;
 pub mod input;
+mod nodes;
 mod output;
 mod relay;
 mod service;
+mod signals;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -9,6 +9,9 @@ use l1w_runtime::{Configured, Deployment};
 
 use crate::dev::{self, DEFAULT_DIR, DevInfo};
 
+/// The most payload bytes that a command puts in one request.
+pub const REQUEST_BYTES: usize = 2 << 20;
+
 /// For client commands, which need only an API key.
 pub fn connect() -> Result<Client> {
     let (url, key) = match (std::env::var("L1W_URL"), std::env::var("L1W_API_KEY")) {
@@ -51,12 +54,12 @@ impl Target {
             .context("no stack: pass --stack NAME, or run `l1w dev` in this folder")?;
         ensure!(info.is_running(), "the `l1w dev` of {} is not running", self.dir.display());
         let (dynamodb, urls) =
-            (dev::local_config(&info.aws_endpoint).await, crate::args::node_urls(&info.rpc_urls)?);
+            (dev::local_config(&info.aws_endpoint).await, crate::nodes::node_urls(&info.rpc_urls)?);
         dev::deployment(
             &self.dir,
             dynamodb,
             urls,
-            crate::args::node_urls(&info.bitcoin_rpc_urls)?,
+            crate::nodes::node_urls(&info.bitcoin_rpc_urls)?,
             info.config.as_deref(),
         )
         .await

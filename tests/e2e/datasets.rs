@@ -151,7 +151,8 @@ async fn a_list_is_mirrored_from_the_api_and_from_the_chain_alone() {
             &keccak256("list")[..],
         ]
         .concat();
-        let call = json!({"to": l1w_evm::registry_address(), "data": hex::encode_prefixed(data)});
+        let call =
+            json!({"to": l1w_evm_node::registry::address(), "data": hex::encode_prefixed(data)});
         node.call("eth_call", json!([call, format!("{block:#x}")])).await.as_str().unwrap()[65..66]
             .to_owned()
     };
@@ -231,7 +232,7 @@ async fn a_head_is_its_senders_alone_never_goes_back_and_is_passed_after_a_resto
         let selector = &keccak256("publish(bytes32,uint64,uint64,bytes32)")[..4];
         let data =
             [selector, &keccak256("list")[..], &[0; 31], &[version], &[0; 32], &[7; 32]].concat();
-        json!([{"from": from, "to": l1w_evm::registry_address(), "data": hex::encode_prefixed(data)}])
+        json!([{"from": from, "to": l1w_evm_node::registry::address(), "data": hex::encode_prefixed(data)}])
     };
     assert!(
         node.provider.request::<_, Value>("eth_estimateGas", publish(SENDER, 1)).await.is_err()
@@ -268,10 +269,10 @@ async fn the_registrys_bytecode_is_what_its_source_compiles_to() {
     let output: Value = serde_json::from_str(&stdout(node.output().await.unwrap())).unwrap();
     assert_eq!(output["errors"], Value::Null, "warnings count too");
     let compiled = &output["contracts"]["Registry.sol"]["Registry"]["evm"]["bytecode"]["object"];
-    assert_eq!(*compiled, hex::encode(l1w_evm::REGISTRY_CODE));
+    assert_eq!(*compiled, hex::encode(l1w_evm_node::registry::CODE));
     // Every mirror knows it by this address.
     assert_eq!(
-        l1w_evm::registry_address().to_string(),
+        l1w_evm_node::registry::address().to_string(),
         "0x9B61FccA6bD2d5E110dd22B15d0Dd52aDC1B033B"
     );
 }

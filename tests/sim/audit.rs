@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use alloy_primitives::Address;
 use bytes::Bytes;
 use futures::FutureExt;
-use l1w_engine::limits::MAX_IN_FLIGHT;
-use l1w_engine::model::{Digest, JobId, LaneRecord, Tenant};
+use l1w_engine::model::{Digest, JobId, Tenant, keys};
 use l1w_engine::{JobView, Status};
 use l1w_format::{Assembler, Entry, Kind, Library, Place};
+use l1w_sender::Lane;
+use l1w_sender::limits::MAX_IN_FLIGHT;
 
 use crate::chain::Chain;
 use crate::dataset_audit::ExpectedKeys;
@@ -17,16 +18,20 @@ use crate::world::{State, World};
 #[derive(Default)]
 pub struct Audit {
     /// Every job that a client has tried to submit.
-    jobs: BTreeMap<JobId, Bytes>,
+    jobs: BTreeMap<JobId, (Tenant, Bytes)>,
     /// Likewise, by key, since an anchor's id cannot be foretold; with the SHA-256 of its data.
-    anchors: BTreeMap<String, [u8; 32]>,
+    anchors: BTreeMap<(Tenant, String), [u8; 32]>,
     pub keys: ExpectedKeys,
+    /// The jobs that a client has asked to cancel, and those for which it was told that it had.
+    pub cancels_asked: BTreeSet<JobId>,
     pub cancelled: BTreeSet<JobId>,
     pub confirmed: BTreeMap<JobId, JobView>,
     /// By the hashes of a batch's parts.
     decoded: BTreeMap<Vec<String>, Vec<Entry>>,
-    /// When a day turns, what the lanes had paid by then no longer counts against the budget.
-    pub days_begun: u128,
+    /// Of each day but the first.
+    pub first_blocks_of_days: Vec<u64>,
+    /// How many transactions had gone out when the table was restored, and forgot what they cost.
+    pub seen_before_restore: usize,
 }
 
 /// A frame on the canonical chain.
@@ -57,12 +62,12 @@ impl State {
 }
 
 impl Audit {
-    pub fn expect(&mut self, id: JobId, payload: Bytes) {
-        self.jobs.insert(id, payload);
+    pub fn expect(&mut self, tenant: &Tenant, id: JobId, payload: Bytes) {
+        self.jobs.insert(id, (tenant.clone(), payload));
     }
 
-    pub fn expect_anchor(&mut self, key: String, data: &[u8]) {
-        self.anchors.insert(key, Digest::of(data).0);
+    pub fn expect_anchor(&mut self, tenant: &Tenant, key: String, data: &[u8]) {
+        self.anchors.insert((tenant.clone(), key), Digest::of(data).0);
     }
 
     /// What a reader of the canonical chain finds.
@@ -103,7 +108,7 @@ impl Audit {
     /// How many more copies of each payload the chain should hold.
     fn owed(&self, published: &[Published]) -> BTreeMap<Bytes, isize> {
         let mut owed = BTreeMap::new();
-        for (_, payload) in self.jobs.iter().filter(|(id, _)| !self.cancelled.contains(id)) {
+        for (_, (_, payload)) in self.jobs.iter().filter(|(id, _)| !self.cancelled.contains(id)) {
             *owed.entry(payload.clone()).or_default() += 1;
         }
         for payload in published
@@ -118,19 +123,40 @@ impl Audit {
 }
 
 impl World {
-    /// Each one's id, if it is stored, and the SHA-256 of its data.
-    async fn anchors(&self) -> Vec<(Option<JobId>, [u8; 32])> {
-        let (keys, digests): (Vec<_>, Vec<_>) =
-            self.lock().audit.anchors.clone().into_iter().unzip();
-        let jobs = self.auditor.jobs_by_key(&Tenant::default(), &keys).await.unwrap();
-        jobs.into_iter().map(|job| Some(job?.id)).zip(digests).collect()
+    /// Each one's tenant, its id if it is stored, and the SHA-256 of its data.
+    async fn anchors(&self) -> Vec<(Tenant, Option<JobId>, [u8; 32])> {
+        let (expected, mut anchors) =
+            (Vec::from_iter(self.lock().audit.anchors.clone()), Vec::new());
+        for of_tenant in expected.chunk_by(|a, b| a.0.0 == b.0.0) {
+            let (tenant, keys) =
+                (&of_tenant[0].0.0, of_tenant.iter().map(|((_, key), _)| key.clone()));
+            let jobs = self.auditor.jobs_by_key(tenant, &Vec::from_iter(keys)).await.unwrap();
+            let found = jobs.into_iter().zip(of_tenant);
+            anchors.extend(
+                found.map(|(job, (_, digest))| (tenant.clone(), job.map(|job| job.id), *digest)),
+            );
+        }
+        anchors
+    }
+
+    async fn ids_by_tenant(&self) -> BTreeMap<Tenant, Vec<JobId>> {
+        let mut ids: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (tenant, id, _) in self.anchors().await {
+            ids.entry(tenant).or_default().extend(id);
+        }
+        for (id, (tenant, _)) in &self.lock().audit.jobs {
+            ids.entry(tenant.clone()).or_default().push(*id);
+        }
+        ids
     }
 
     async fn views(&self) -> Vec<(JobId, Option<JobView>)> {
-        let mut ids: Vec<_> = self.lock().audit.jobs.keys().copied().collect();
-        ids.extend(self.anchors().await.into_iter().filter_map(|(id, _)| id));
-        let views = self.auditor.status(&Tenant::default(), &ids).await.unwrap();
-        ids.into_iter().zip(views).collect()
+        let mut views = Vec::new();
+        for (tenant, ids) in self.ids_by_tenant().await {
+            views
+                .extend(ids.iter().copied().zip(self.auditor.status(&tenant, &ids).await.unwrap()));
+        }
+        views
     }
 
     pub async fn check(&self) {
@@ -142,7 +168,7 @@ impl World {
         for (id, _) in audit
             .jobs
             .iter()
-            .filter(|(_, payload)| owed.get(*payload).is_some_and(|owed| *owed < 0))
+            .filter(|(_, (_, payload))| owed.get(payload).is_some_and(|owed| *owed < 0))
         {
             assert!(!audit.cancelled.contains(id), "job {id} was cancelled, and is on chain");
         }
@@ -153,6 +179,11 @@ impl World {
             if let Some(earlier) = audit.confirmed.get(&id) {
                 assert_eq!(view.as_ref(), Some(earlier), "CONFIRMED changed");
             }
+            let is_cancelled = view.as_ref().is_some_and(|view| view.status == Status::Cancelled);
+            assert!(
+                !is_cancelled || audit.cancels_asked.contains(&id),
+                "nobody cancelled job {id}"
+            );
             let Some(view) = view.filter(|view| view.status == Status::Confirmed) else { continue };
             let hashes: Vec<_> = view.tx_hashes.iter().map(ToString::to_string).collect();
             let batch = published.iter().find(|batch| batch.tx_hashes == hashes);
@@ -165,7 +196,7 @@ impl World {
                 audit
                     .jobs
                     .get(&id)
-                    .map_or(cited.kind == Kind::AnchorRoot, |payload| cited.data == payload),
+                    .map_or(cited.kind == Kind::AnchorRoot, |(_, payload)| cited.data == payload),
                 "CONFIRMED cites another payload"
             );
             assert!(
@@ -179,18 +210,34 @@ impl World {
     }
 
     fn check_caps(&self, State { audit, chain, bitcoin, .. }: &State) {
-        let (caps, days) = (self.setup.caps, audit.days_begun + 1);
+        let caps = self.setup.caps;
         bitcoin.check_prices(caps.fee_cap);
         for tx in chain.seen.iter().filter(|tx| tx.by_engine) {
             assert!(tx.body.max_fee_per_gas <= caps.fee_cap, "a fee is above the cap");
             let mined = chain.highest_nonce_ever.get(&tx.from).copied().unwrap_or(0);
             assert!(tx.body.nonce < mined + MAX_IN_FLIGHT, "too many transactions are in flight");
         }
+        // A restored table has forgotten its spending, and starts the day's budget again.
+        let day_of =
+            |block: u64| audit.first_blocks_of_days.partition_point(|first| *first <= block);
+        let is_before_restore = |place: Option<usize>| place < Some(audit.seen_before_restore);
         for (lane, sender) in self.senders.iter().enumerate() {
-            assert!(
-                paid(chain, *sender) + bitcoin.paid(lane) <= caps.daily_budget * days,
-                "the budget is overspent"
-            );
+            for period in
+                (0..=audit.first_blocks_of_days.len()).flat_map(|day| [(day, false), (day, true)])
+            {
+                let on_ethereum = chain.mined().filter(|(block, tx)| {
+                    let place = chain.seen.iter().position(|seen| seen.hash == tx.hash);
+                    tx.by_engine
+                        && tx.from == *sender
+                        && (day_of(block.number), is_before_restore(place)) == period
+                });
+                let on_bitcoin = bitcoin.paid_for(lane, |block, tx| {
+                    let place = bitcoin.seen.iter().position(|seen| seen.id == tx.id);
+                    (day_of(block), is_before_restore(place)) == period
+                });
+                let paid = on_ethereum.map(|(block, tx)| block.fee(tx)).sum::<u128>() + on_bitcoin;
+                assert!(paid <= caps.daily_budget, "the budget of day {} is overspent", period.0);
+            }
         }
     }
 
@@ -202,30 +249,39 @@ impl World {
             .collect()
     }
 
-    pub async fn lanes(&self) -> Vec<LaneRecord> {
-        let ids = self.auditor.networks()[0].lane_ids().await.unwrap();
-        let lanes = self
-            .auditor
-            .records()
-            .get_all(&Vec::from_iter(ids.iter().map(LaneRecord::key_of)))
-            .await;
-        lanes.unwrap().into_iter().flatten().map(|lane| lane.value).collect()
+    pub async fn lanes(&self) -> Vec<Lane> {
+        let mut lanes = Vec::new();
+        for id in self.auditor.networks()[0].lane_ids().await.unwrap() {
+            lanes.extend(self.auditor.lane(&id).await.unwrap());
+        }
+        lanes
     }
 
     pub async fn is_settled(&self) -> bool {
         self.unfinished().await.is_empty()
             && self.datasets_are_published().await
-            && self.lanes().await.iter().all(LaneRecord::is_at_rest)
+            && self.lanes().await.iter().all(Lane::is_at_rest)
     }
 
     /// Nothing is lost, and nothing that was ever signed can add to the chain any more.
     pub async fn check_the_end(&self) {
-        let cancelled = self
-            .views()
-            .await
-            .into_iter()
-            .filter(|(_, view)| view.as_ref().unwrap().status == Status::Cancelled);
-        self.lock().audit.cancelled.extend(cancelled.map(|(id, _)| id));
+        self.check().await;
+        for (id, view) in self.views().await {
+            let (is_cancelled, audit) =
+                (view.unwrap().status == Status::Cancelled, &mut self.lock().audit);
+            assert!(
+                is_cancelled || !audit.cancelled.contains(&id),
+                "job {id} is no longer cancelled"
+            );
+            // The answer to its cancel may have been lost.
+            audit
+                .cancelled
+                .extend((is_cancelled && audit.cancels_asked.contains(&id)).then_some(id));
+        }
+        for (_, ids) in self.ids_by_tenant().await {
+            let seen = self.auditor.status(&"stranger".parse().unwrap(), &ids).await.unwrap();
+            assert!(seen.iter().all(Option::is_none), "a tenant sees another's job");
+        }
         {
             let published = self.lock().published();
             let State { audit, chain, bitcoin, .. } = &*self.lock();
@@ -245,27 +301,30 @@ impl World {
 
     /// Each has a receipt that the chain bears out, and is under no other root.
     async fn check_anchors(&self) {
-        let (anchors, mut roots) = (self.anchors().await, BTreeSet::new());
-        let published = self.lock().published();
-        for (id, digest) in anchors {
+        let (published, mut confirmed) = (self.lock().published(), 0);
+        for (tenant, id, digest) in self.anchors().await {
             let id = id.expect("an anchor is lost");
-            let Some(receipt) = self.auditor.receipt(&Tenant::default(), id).await.unwrap() else {
-                assert_eq!(self.status(id).await, Status::Cancelled, "an anchor is lost");
+            let Some(receipt) = self.auditor.receipt(&tenant, id).await.unwrap() else {
+                assert!(self.lock().audit.cancelled.contains(&id), "an anchor is lost");
                 continue;
             };
             let hashes: Vec<_> = receipt.transactions.iter().map(|tx| tx.hash.clone()).collect();
             let batch = published.iter().find(|batch| batch.tx_hashes == hashes).unwrap();
             assert!(receipt.sha256 == digest && receipt.is_borne_out_by(&batch.payloads));
-            roots.insert(hashes);
+            confirmed += 1;
         }
-        let on_chain =
-            published.iter().filter(|batch| batch.payloads[0].kind == Kind::AnchorRoot).count();
-        // A job that a restore forgot comes back with another salt.
-        assert!(on_chain == roots.len() || self.lock().table_id > 0, "a root is on chain twice");
+        let roots = published
+            .iter()
+            .map(|batch| &batch.payloads[0])
+            .filter(|it| it.kind == Kind::AnchorRoot);
+        let roots = roots.map(|root| keys::leaves(Digest(root.data[..].try_into().unwrap())));
+        let leaves = self.auditor.store.blobs(&Vec::from_iter(roots)).await.unwrap();
+        let on_chain: usize = leaves.into_iter().map(|leaves| leaves.unwrap().len() / 32).sum();
+        assert_eq!(on_chain, confirmed, "an anchor is on chain twice");
     }
 }
 
 pub fn paid(chain: &Chain, sender: Address) -> u128 {
     let own = chain.mined().filter(|(_, tx)| tx.by_engine && tx.from == sender);
-    own.map(|(block, tx)| block.gas_and_price(tx)).map(|(gas, price)| u128::from(gas) * price).sum()
+    own.map(|(block, tx)| block.fee(tx)).sum()
 }

@@ -50,11 +50,21 @@ pub struct Block {
     pub accounts: BTreeMap<Address, Account>,
     pub registry: Registry,
     pub reverted: Vec<B256>,
+    l1_fee_per_byte: u128,
 }
 
 impl Block {
     pub fn gas_and_price(&self, tx: &Tx) -> (u64, u128) {
         (floor_gas(&tx.body.input), tx.body.effective_gas_price(Some(self.base_fee as u64)))
+    }
+
+    pub fn l1_fee(&self, tx: &Tx) -> u128 {
+        self.l1_fee_per_byte * (tx.body.input.len() as u128 + 100)
+    }
+
+    pub fn fee(&self, tx: &Tx) -> u128 {
+        let (gas, price) = self.gas_and_price(tx);
+        u128::from(gas) * price + self.l1_fee(tx)
     }
 
     pub fn account(&self, address: Address) -> Account {
@@ -86,6 +96,14 @@ pub struct Chain {
     /// The least tip that gets mined; nodes go on quoting their usual one.
     pub least_tip: u128,
     pub max_tx_bytes: usize,
+    /// Pools take a transaction with more calldata than this, and no block does.
+    pub max_mined_bytes: usize,
+    /// The most that nodes let one transaction's gas cost, and how they word the refusal.
+    pub max_tx_fee: Option<(u128, &'static str)>,
+    pub block_gas: u64,
+    /// The lanes' addresses are delegated to code that reverts.
+    pub calls_to_self_revert: bool,
+    pub l1_fee_per_byte: u128,
     /// What a fork has added to the gas that a transaction must offer.
     pub extra_gas: u64,
     /// Applied by the next block.
@@ -98,7 +116,7 @@ pub struct Chain {
 }
 
 impl Chain {
-    pub fn new(accounts: BTreeMap<Address, Account>) -> Self {
+    pub fn new(accounts: BTreeMap<Address, Account>, has_l1_fee: bool) -> Self {
         let genesis = Block {
             number: 0,
             hash: B256::ZERO,
@@ -109,6 +127,7 @@ impl Chain {
             accounts,
             registry: Registry::default(),
             reverted: Vec::new(),
+            l1_fee_per_byte: 0,
         };
         Self {
             view: View { blocks: vec![Arc::new(genesis)], finalized: 0 },
@@ -117,6 +136,11 @@ impl Chain {
             seen: Vec::new(),
             base_fee: GWEI,
             least_tip: 0,
+            max_mined_bytes: usize::MAX,
+            max_tx_fee: None,
+            block_gas: 60_000_000,
+            calls_to_self_revert: false,
+            l1_fee_per_byte: if has_l1_fee { 16 * GWEI } else { 0 },
             extra_gas: 0,
             max_tx_bytes: pool_rules::MAX_TX_BYTES,
             new_balances: BTreeMap::new(),
@@ -138,6 +162,11 @@ impl Chain {
         if tx.body.gas_limit < floor_gas(&tx.body.input) + self.extra_gas {
             return Err("intrinsic gas too low");
         }
+        if tx.body.gas_limit > self.block_gas {
+            return Err("exceeds block gas limit");
+        }
+        let fee = u128::from(tx.body.gas_limit) * tx.body.max_fee_per_gas;
+        self.max_tx_fee.filter(|(most, _)| fee > *most).map_or(Ok(()), |(_, words)| Err(words))?;
         if self.seen.iter().all(|seen| seen.hash != tx.hash) {
             self.seen.push(tx.clone());
         }
@@ -198,6 +227,7 @@ impl Chain {
             parent_hash: self.view.head().hash,
             base_fee_per_gas: Some(self.base_fee as u64),
             timestamp: self.minted,
+            gas_limit: self.block_gas,
             ..Header::default()
         };
         let mut block = Block {
@@ -210,17 +240,17 @@ impl Chain {
             accounts,
             registry: self.view.head().registry.clone(),
             reverted: Vec::new(),
+            l1_fee_per_byte: self.l1_fee_per_byte,
         };
         for tx in self.pool.values().filter(|_| include_pool) {
             let account = block.account(tx.from);
             let tip = tx.body.effective_tip_per_gas(self.base_fee as u64);
             if tx.body.nonce == account.nonce
                 && tip >= Some(self.least_tip)
-                && account.balance >= worst_cost(&tx.body)
+                && account.balance >= worst_cost(&tx.body) + block.l1_fee(tx)
+                && tx.body.input.len() <= self.max_mined_bytes
             {
-                let (gas, price) = block.gas_and_price(tx);
-                let balance =
-                    account.balance - u128::from(gas) * price - tx.body.value.to::<u128>();
+                let balance = account.balance - block.fee(tx) - tx.body.value.to::<u128>();
                 block.accounts.insert(tx.from, Account { nonce: account.nonce + 1, balance });
                 block.txs.push(tx.clone());
                 if !block.registry.execute(tx) {

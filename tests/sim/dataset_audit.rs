@@ -67,7 +67,8 @@ impl World {
         let names: Vec<Name> =
             self.lock().audit.keys.keys().map(|name| name.parse().unwrap()).collect();
         for name in names {
-            let found = self.auditor.dataset(&Tenant::default(), NETWORK, &name).await.unwrap();
+            let found =
+                self.auditor.datasets.state(&Tenant::default(), NETWORK, &name).await.unwrap();
             if found.is_none_or(|(state, _)| state.published < state.version) {
                 return false;
             }
@@ -81,7 +82,7 @@ impl World {
         for (name, keys) in expected {
             let (tenant, parsed) = (Tenant::default(), name.parse().unwrap());
             let (dataset, _) =
-                self.auditor.dataset(&tenant, NETWORK, &parsed).await.unwrap().unwrap();
+                self.auditor.datasets.state(&tenant, NETWORK, &parsed).await.unwrap().unwrap();
             let state = &mut *self.lock();
             let (published, view) = (state.published(), &state.chain.view);
             let which = (dataset.publisher.0.parse().unwrap(), keccak256(&name));

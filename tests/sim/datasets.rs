@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use futures::future::join_all;
 use l1w_dataset::{Changes, Index, Name};
 use l1w_engine::model::{Reason, Tenant};
-use l1w_engine::{DatasetEdit, DatasetError, DatasetState, Download, Engine};
+use l1w_publishing::{DatasetEdit, DatasetError, DatasetState, Download};
 use serde_json::json;
 
-use crate::world::{Faults, NETWORK, World};
+use crate::world::{Faults, NETWORK, Process, World};
 
 fn name() -> Name {
     "list".parse().unwrap()
@@ -19,26 +19,28 @@ fn edit(key: &str) -> DatasetEdit {
     DatasetEdit { changes, key: Some(key.into()), ..DatasetEdit::default() }
 }
 
-async fn change(engine: &Engine, edit: &DatasetEdit) -> Result<DatasetState, DatasetError> {
-    engine.change_dataset(&Tenant::default(), NETWORK, &name(), edit).await
+async fn change(engine: &Process, edit: &DatasetEdit) -> Result<DatasetState, DatasetError> {
+    engine.datasets.change(&Tenant::default(), NETWORK, &name(), edit).await
 }
 
-pub async fn put(engine: &Engine, name: &str, key: &str) -> Result<DatasetState, DatasetError> {
-    engine.change_dataset(&Tenant::default(), NETWORK, &name.parse().unwrap(), &edit(key)).await
+pub async fn put(engine: &Process, name: &str, key: &str) -> Result<DatasetState, DatasetError> {
+    engine.datasets.change(&Tenant::default(), NETWORK, &name.parse().unwrap(), &edit(key)).await
 }
 
 /// After a restore, with a request that changes nothing.
-pub async fn wake(engine: &Engine, name: &str) {
+pub async fn wake(engine: &Process, name: &str) {
     let (tenant, name) = (Tenant::default(), name.parse().unwrap());
-    let found = engine.dataset(&tenant, NETWORK, &name).await.unwrap();
+    let found = engine.datasets.state(&tenant, NETWORK, &name).await.unwrap();
     let base = Some(found.map_or(Index::default().total_hash(), |(state, _)| state.hash));
     let edit = DatasetEdit { base, ..DatasetEdit::default() };
-    engine.change_dataset(&tenant, NETWORK, &name, &edit).await.unwrap();
+    engine.datasets.change(&tenant, NETWORK, &name, &edit).await.unwrap();
 }
 
-async fn slots(engine: &Engine, state: &DatasetState) -> u32 {
-    let index =
-        engine.download(Some(&Tenant::default()), &name(), Download::Index(state.hash)).await;
+async fn slots(engine: &Process, state: &DatasetState) -> u32 {
+    let index = engine
+        .datasets
+        .download(Some(&Tenant::default()), &name(), Download::Index(state.hash))
+        .await;
     Index::parse(&index.unwrap().unwrap().0).unwrap().slots
 }
 
@@ -75,13 +77,13 @@ async fn after_a_restore_a_dataset_waits_for_a_request_and_never_builds_on_lost_
             world.lock().database.delete_item(serde_json::from_value(delete).unwrap()).unwrap();
         }
         let restored = world.process();
-        restored.round(&restored.networks()[0], crate::world::deadline()).await;
+        restored.reconcile_once().await;
         assert!(
             !world.items_of("l1w-state").to_string().contains("job#"),
             "a stale version is on its way"
         );
 
-        let waiting = restored.dataset(&Tenant::default(), NETWORK, &name()).await.unwrap();
+        let waiting = restored.datasets.state(&Tenant::default(), NETWORK, &name()).await.unwrap();
         assert_eq!(waiting.unwrap().1, Some(Reason::Paused));
 
         let state = match pages_are_lost {

@@ -101,6 +101,18 @@ fn refuse(state: &mut State, operation: &str, body: &[u8]) -> (u16, String) {
     (status, answer.to_string())
 }
 
+/// The key and present state of each item, if this write is a batch's and its lane's.
+fn lane_and_batch_before(state: &State, body: &[u8]) -> Option<Vec<(Value, Option<Value>)>> {
+    std::str::from_utf8(body).ok().filter(|text| text.contains("\"batch#"))?;
+    let request: Value = serde_json::from_slice(body).unwrap();
+    let before = |write: &Value| {
+        let (table, key) = (&write["Put"]["TableName"], &write["Put"]["Item"]["pk"]);
+        let get = serde_json::from_value(json!({"TableName": table, "Key": {"pk": key}})).unwrap();
+        (key.clone(), state.database.get_item(get).unwrap().item.map(|item| json!(item)))
+    };
+    Some(request["TransactItems"].as_array()?.iter().map(before).collect())
+}
+
 fn serve(state: &mut State, operation: &str, body: &[u8]) -> (u16, String) {
     macro_rules! call {
         ($method:ident) => {
@@ -116,7 +128,15 @@ fn serve(state: &mut State, operation: &str, body: &[u8]) -> (u16, String) {
         "UpdateItem" => call!(update_item),
         "BatchGetItem" => call!(batch_get_item),
         "BatchWriteItem" => call!(batch_write_item),
-        "TransactWriteItems" => call!(transact_write_items),
+        "Scan" => call!(scan),
+        "TransactWriteItems" => {
+            let before = lane_and_batch_before(state, body);
+            let (status, answer) = call!(transact_write_items);
+            if let (200, Some(before)) = (status, before) {
+                state.before_last_commit = before;
+            }
+            (status, answer)
+        }
         "DescribeTable" => {
             (200, json!({"Table": {"TableId": state.table_id.to_string()}}).to_string())
         }

@@ -16,16 +16,6 @@ fn frames_signed(world: &World) -> Vec<u64> {
     nonces
 }
 
-async fn recover(world: &World) -> Recovery {
-    for _ in 0..60 {
-        match world.engine.recover(&world.engine.networks()[0]).await {
-            Ok(Recovery::Waiting(_)) | Err(_) => world.blocks(1).await,
-            Ok(outcome) => return outcome,
-        }
-    }
-    panic!("recovery does not end");
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_count_for_the_wrong_block_and_late_receipts_never_lead_to_a_new_nonce() {
     for (wrong, nodes) in WrongState::ALL.into_iter().zip([1, 2].into_iter().cycle()) {
@@ -66,9 +56,9 @@ async fn a_count_that_is_too_high_stops_no_bump_and_buys_few_witnesses() {
 
     world.lock().chain.least_tip = 60 * GWEI;
     let job = world.send("b").await;
-    let before = world.lanes().await[0].next_nonce;
+    let before = world.lanes().await[0].record.next_nonce;
     world.blocks(150).await;
-    assert!(world.lanes().await[0].next_nonce - before <= 5);
+    assert!(world.lanes().await[0].record.next_nonce - before <= 5);
     world.lock().chain.least_tip = 0;
     world.settle().await;
     assert_eq!(world.status(job).await, Confirmed);
@@ -119,7 +109,7 @@ async fn recovery_finds_forgotten_frames_whatever_the_counts_say() {
         world.lock().audit.confirmed.clear();
         world.lock().nodes[0].wrong_state = Some(wrong);
         tokio::time::sleep(std::time::Duration::from_secs(60)).await;
-        assert_eq!(recover(&world).await, Recovery::Done { matched: 1 }, "{wrong:?}");
+        assert_eq!(world.recover().await, Recovery::Done { matched: 1 }, "{wrong:?}");
         world.settle().await;
         assert_eq!(world.status(job).await, Confirmed);
     }
@@ -143,7 +133,7 @@ async fn a_rolled_back_table_halts_whatever_the_counts_say() {
         world.accept("new").await;
         world.blocks(30).await;
         assert_eq!(world.status(job).await, Pending(Reason::Paused), "{wrong:?}");
-        assert_eq!(recover(&world).await, Recovery::Done { matched: 1 });
+        assert_eq!(world.recover().await, Recovery::Done { matched: 1 });
         world.settle().await;
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use alloy_consensus::TxEnvelope;
 use alloy_eips::eip2718::Decodable2718;
-use alloy_primitives::{Address, B256, Bytes, U64, U128, keccak256};
+use alloy_primitives::{Address, B256, Bytes, Signature, U64, U128, U256, keccak256};
 use async_trait::async_trait;
 use l1w_rpc::{Transport, TransportError};
 use l1w_tests::pool_rules::floor_gas;
@@ -56,9 +56,12 @@ pub struct NodeState {
     /// Transactions with this nonce are left out of blocks, and have no receipts.
     pub hidden_nonce: Option<u64>,
     pub estimates_without_floor: bool,
+    pub refuses_estimates: bool,
     /// It says this to every transaction, and takes none.
     pub send_error: Option<&'static str>,
     pub calls: usize,
+    /// With their transactions in full.
+    pub blocks_served: usize,
 }
 
 pub struct ModelNode {
@@ -79,6 +82,8 @@ impl Transport for ModelNode {
         let answer = {
             let mut state = self.world.lock();
             state.nodes[self.index].calls += 1;
+            state.nodes[self.index].blocks_served +=
+                usize::from(method == "eth_getBlockByNumber" && request["params"][1] == true);
             let node = state.nodes[self.index].clone();
             if let Some(written) =
                 state.batches_written.as_ref().filter(|_| method == "eth_sendRawTransaction")
@@ -164,12 +169,29 @@ fn answer(
         }
         "eth_getCode" => json!("0x60"),
         "eth_call" => {
-            json!(Bytes::from(state()?.registry.read(&parse::<Bytes>(&params[0]["data"]))))
+            let data: Bytes = parse(&params[0]["data"]);
+            json!(Bytes::from(match parse::<Address>(&params[0]["to"]) {
+                to if to == Address::with_last_byte(1) => ecrecover(&data),
+                to if to.0[0] == 0x42 => (U256::from_be_slice(&data[4..])
+                    * U256::from(chain.l1_fee_per_byte))
+                .to_be_bytes_vec(),
+                _ => state()?.registry.read(&data),
+            }))
+        }
+        "eth_estimateGas" if node.refuses_estimates => return Err("internal error"),
+        "eth_estimateGas"
+            if chain.calls_to_self_revert
+                && params[0]["to"].as_str().map(str::to_lowercase)
+                    == params[0]["from"].as_str().map(str::to_lowercase) =>
+        {
+            return Err("execution reverted");
         }
         "eth_estimateGas" if node.estimates_without_floor => json!(U64::from(21_000)),
-        "eth_estimateGas" => {
-            json!(U64::from(chain.extra_gas + floor_gas(&parse::<Bytes>(&params[0]["data"]))))
-        }
+        "eth_estimateGas" => match chain.extra_gas + floor_gas(&parse::<Bytes>(&params[0]["data"]))
+        {
+            gas if gas > chain.block_gas => return Err("gas required exceeds allowance"),
+            gas => json!(U64::from(gas)),
+        },
         "eth_getBlockByNumber" => {
             json!(block_at(&params[0]).map(|block| {
                 let shown = block.txs.iter().filter(is_shown).map(|tx| (&tx.signed, tx.from));
@@ -201,6 +223,14 @@ fn answer(
         }
         _ => return Err("the method does not exist"),
     })
+}
+
+fn ecrecover(input: &[u8]) -> Vec<u8> {
+    let [hash, v, r, s] =
+        std::array::from_fn(|word| U256::from_be_slice(&input[32 * word..][..32]));
+    let signer =
+        Signature::new(r, s, v == U256::from(28)).recover_address_from_prehash(&hash.into());
+    signer.map_or(Vec::new(), |signer| signer.into_word().to_vec())
 }
 
 fn decode(raw: &[u8]) -> Arc<Tx> {
@@ -239,5 +269,6 @@ fn receipt_json(block: &Block, hash: B256) -> Option<Value> {
         "transactionHash": hash, "transactionIndex": U64::from(position), "status": U64::from(!block.reverted.contains(&hash)),
         "blockNumber": U64::from(block.number), "blockHash": block.hash,
         "gasUsed": U64::from(gas), "effectiveGasPrice": U128::from(price),
+        "l1Fee": U128::from(block.l1_fee(&block.txs[position])),
     }))
 }

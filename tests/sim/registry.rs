@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use alloy_primitives::{Address, B256, U256};
 use l1w_dataset::{Hash, Head};
-use l1w_evm::registry_address;
+use l1w_evm_node::registry;
 
 use crate::chain::Tx;
 
@@ -25,7 +25,7 @@ impl Registry {
         let to = *tx.body.to.to().unwrap();
         if to == tx.from || tx.body.input.is_empty() {
             return true;
-        } else if to != registry_address() {
+        } else if to != registry::address() {
             return !std::mem::replace(&mut self.deployed, true);
         }
         assert!(self.deployed, "a head is sent to a registry that is not there");

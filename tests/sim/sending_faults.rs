@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use l1w_engine::Status::{Confirmed, Mempool, Pending};
-use l1w_engine::limits::{MAX_IN_FLIGHT, MAX_PAYLOAD_BYTES};
-use l1w_engine::model::{Attempt, Live, Reason, Tenant};
+use l1w_engine::limits::MAX_PAYLOAD_BYTES;
+use l1w_engine::model::{Digest, Reason, Tenant};
 use l1w_engine::{Caps, Entry, Recovery, Refusal, Rejection, Submission};
+use l1w_sender::limits::MAX_IN_FLIGHT;
+use l1w_sender::{Attempt, Carries, Envelope, Fees, SendState};
 use l1w_tests::data;
 use l1w_tests::pool_rules::floor_gas;
 use tokio::time::{sleep, timeout};
@@ -36,7 +38,7 @@ async fn a_used_nonce_without_a_receipt_is_rechecked_and_never_signed_anew() {
 
 #[tokio::test(start_paused = true)]
 async fn a_worker_that_dies_at_any_step_leaves_no_gap() {
-    for hops in 0.. {
+    for hops in 0..1_000 {
         let world = World::calm();
         let job = world.accept("a").await;
         world.lock().hops_left = Some(hops);
@@ -54,6 +56,7 @@ async fn a_worker_that_dies_at_any_step_leaves_no_gap() {
             return assert!(hops > 50);
         }
     }
+    panic!("no worker ever finishes");
 }
 
 #[tokio::test(start_paused = true)]
@@ -68,7 +71,7 @@ async fn after_an_outage_of_hours_everything_goes_out_unaided_with_few_in_flight
     for job in [first, second] {
         assert_eq!(world.status(job).await, Pending(Reason::NodesUnreachable));
     }
-    assert_eq!(world.lanes().await[0].next_nonce, MAX_IN_FLIGHT);
+    assert_eq!(world.lanes().await[0].record.next_nonce, MAX_IN_FLIGHT);
     world.lock().scripted = None;
     world.lock().nodes[0].down = false;
     world.settle().await;
@@ -223,20 +226,21 @@ async fn signatures_with_a_high_s_or_leading_zeros_recover_to_the_lane() {
     world.lock().batches_written = None;
     let network = &world.engine.networks()[0];
     let sender = network.lane_ids().await.unwrap().remove(0).sender;
-    let call = l1w_engine::ports::Call { to: sender.clone(), value: 0, data: Default::default() };
-    let fees = l1w_engine::model::Fees { max_fee: GWEI, tip: 1 };
+    let call = l1w_chain::Call { to: sender.clone(), value: 0, data: Default::default() };
+    let fees = Fees { max_fee: GWEI, tip: 1 };
     let (mut short_r, mut short_s) = (false, false);
-    for nonce in 0.. {
-        let envelope = l1w_engine::model::Envelope { nonce, gas_limit: 21_000, fees };
-        let signed = network
+    for nonce in 0..10_000 {
+        let envelope = Envelope { nonce, gas_limit: 21_000, fees };
+        let (signed, _) = network
             .chain
-            .sign(&*network.lanes[0].signer, &sender, envelope, &call, &mut Default::default())
+            .sign(&*network.lanes[0].signer, &sender, envelope, &call, None)
             .await
             .unwrap();
         let attempt = Attempt {
             envelope,
             signed: signed.clone(),
-            displaces: false,
+            carries: Carries::All,
+            calldata: Digest::of(&[]),
             worst_cost: 0,
             signed_at_block: 0,
         };
@@ -244,7 +248,7 @@ async fn signatures_with_a_high_s_or_leading_zeros_recover_to_the_lane() {
         network
             .chain
             .broadcast(
-                &Live::new(attempt, Default::default(), 0),
+                &SendState::new(attempt, None, 0),
                 &call,
                 l1w_engine::ports::Reach::FirstToAnswer,
             )
@@ -256,6 +260,7 @@ async fn signatures_with_a_high_s_or_leading_zeros_recover_to_the_lane() {
             break;
         }
     }
+    assert!(short_r && short_s);
     assert!(world.lock().chain.seen.iter().all(|tx| tx.from == world.senders[0]));
 }
 
@@ -283,8 +288,7 @@ async fn batches_shrink_to_the_budget_and_the_rest_goes_out_the_next_day() {
     assert_eq!(world.status(jobs[0]).await, Confirmed);
     assert_eq!(world.status(jobs[99]).await, Pending(Reason::BudgetSpent));
     assert!(paid(&world.lock().chain, world.senders[0]) > budget * 8 / 10);
-    world.lock().audit.days_begun += 1;
-    sleep(Duration::from_secs(86_400)).await;
+    world.next_day().await;
     world.settle().await;
 }
 
@@ -396,14 +400,7 @@ async fn a_table_rolled_back_in_place_pauses_and_recovers_without_repeating_anyt
             world.engine.cancel(&Tenant::default(), published).await.is_err(),
             "it is on chain"
         );
-        let network = &world.engine.networks()[0];
-        let outcome = loop {
-            match world.engine.recover(network).await.unwrap() {
-                Recovery::Waiting(_) => world.blocks(1).await,
-                outcome => break outcome,
-            }
-        };
-        assert_eq!(outcome, Recovery::Done { matched: 1 });
+        assert_eq!(world.recover().await, Recovery::Done { matched: 1 });
         world.settle().await;
     }
 }
@@ -418,14 +415,10 @@ async fn a_second_stack_on_the_key_halts_the_lane_at_its_first_frame() {
         .chain
         .send_foreign(world.senders[0], l1w_format::Frame::Whole(&theirs).to_calldata());
     world.blocks(1).await;
-    assert!(world.lanes().await[0].halt.is_some());
+    assert!(world.lanes().await[0].record.halt.is_some());
     world.blocks(8).await;
     assert_eq!((world.status(job).await, world.nonces_sent()), (Pending(Reason::Paused), vec![0]));
-    while world.engine.recover(&world.engine.networks()[0]).await.unwrap()
-        != (Recovery::Done { matched: 0 })
-    {
-        world.blocks(1).await;
-    }
+    assert_eq!(world.recover().await, Recovery::Done { matched: 0 });
     world.settle().await;
 }
 

@@ -12,10 +12,12 @@ use k256::ecdsa::{Signature, SigningKey};
 use l1w::dev::template::{Template, tables};
 use l1w_aws::DynamoStore;
 use l1w_bitcoin::BitcoinChain;
+use l1w_engine::LaneHealth;
 use l1w_engine::model::{JobId, Tenant};
 use l1w_engine::ports::{Host, Signer};
-use l1w_engine::{Caps, Engine, Entry, JobView, Lane, Network, Status, Submission};
+use l1w_engine::{Caps, Engine, Entry, JobView, LaneConfig, Network, Status, Submission};
 use l1w_evm::{EvmChain, L1Fee};
+use l1w_publishing::{Datasets, Registry};
 use l1w_rpc::{Nodes, Transport};
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
@@ -38,6 +40,9 @@ pub struct Setup {
     pub caps: Caps,
     pub part_bytes: usize,
     pub max_wait: Duration,
+    pub retention: Option<Duration>,
+    /// The chain charges for each byte beside gas, as the OP Stack does.
+    pub has_l1_fee: bool,
 }
 
 impl Default for Setup {
@@ -50,6 +55,8 @@ impl Default for Setup {
             caps,
             part_bytes: (128 << 10) - 256,
             max_wait: Duration::ZERO,
+            retention: None,
+            has_l1_fee: false,
         }
     }
 }
@@ -91,6 +98,8 @@ pub struct State {
     /// Every write of a batch so far; None where a test broadcasts by hand.
     pub batches_written: Option<String>,
     pub index_answers: BTreeMap<String, (Instant, String)>,
+    /// The key and earlier state of the batch and the lane that were last written together.
+    pub before_last_commit: Vec<(serde_json::Value, Option<serde_json::Value>)>,
     pub is_bitcoin: bool,
     pub chain: Chain,
     pub bitcoin: bitcoin::Chain,
@@ -166,6 +175,39 @@ impl Host for Shared {
     }
 }
 
+/// The world as a process sees it whose clock is off by so many milliseconds.
+struct Skewed(Shared, i64);
+
+impl Host for Skewed {
+    fn now_micros(&self) -> u64 {
+        self.0.now_micros().saturating_add_signed(self.1 * 1_000)
+    }
+
+    fn random_id(&self) -> Uuid {
+        self.0.random_id()
+    }
+}
+
+/// What one function's sandbox holds.
+pub struct Process {
+    engine: Arc<Engine>,
+    pub datasets: Datasets,
+}
+
+impl std::ops::Deref for Process {
+    type Target = Engine;
+
+    fn deref(&self) -> &Engine {
+        &self.engine
+    }
+}
+
+impl Process {
+    pub async fn reconcile_once(&self) -> Vec<LaneHealth> {
+        self.round(&self.networks()[0], &self.datasets, deadline()).await
+    }
+}
+
 /// Like KMS, it signs differently each time, and as often as not with a high `s`.
 struct KmsLike {
     key: SigningKey,
@@ -201,9 +243,9 @@ pub struct World {
     pub setup: Setup,
     pub senders: Vec<Address>,
     /// Sees the store as it is.
-    pub auditor: Engine,
+    pub auditor: Process,
     /// The process that hand-driven tests act through.
-    pub engine: Arc<Engine>,
+    pub engine: Arc<Process>,
 }
 
 impl World {
@@ -223,7 +265,8 @@ impl World {
             table_id: 0,
             batches_written: Some(String::new()),
             index_answers: BTreeMap::new(),
-            chain: Chain::new(funded.collect()),
+            before_last_commit: Vec::new(),
+            chain: Chain::new(funded.collect(), setup.has_l1_fee),
             is_bitcoin: setup.is_bitcoin,
             bitcoin: bitcoin::Chain::new(setup.lanes),
             nodes: vec![NodeState::default(); setup.nodes],
@@ -234,7 +277,7 @@ impl World {
             ticks: 0,
         })));
         let (auditor, engine) =
-            (build(&shared, setup, true), Arc::new(build(&shared, setup, false)));
+            (build(&shared, setup, true, 0), Arc::new(build(&shared, setup, false, 0)));
         Self { shared, setup, senders, auditor, engine }
     }
 
@@ -247,13 +290,40 @@ impl World {
     }
 
     /// A process that has just started.
-    pub fn process(&self) -> Engine {
-        build(&self.shared, self.setup, false)
+    pub fn process(&self) -> Process {
+        build(&self.shared, self.setup, false, 0)
+    }
+
+    pub fn process_with_skew(&self, millis: i64) -> Process {
+        build(&self.shared, self.setup, false, millis)
     }
 
     pub fn items_of(&self, table: &str) -> serde_json::Value {
-        let scan = serde_json::from_value(serde_json::json!({"TableName": table})).unwrap();
-        serde_json::to_value(self.lock().database.scan(scan).unwrap().items).unwrap()
+        self.scan(serde_json::json!({"TableName": table})).into()
+    }
+
+    pub fn scan(&self, mut request: serde_json::Value) -> Vec<serde_json::Value> {
+        let mut items = Vec::new();
+        loop {
+            let page = self.lock().database.scan(serde_json::from_value(request.clone()).unwrap());
+            let mut page = serde_json::to_value(page.unwrap()).unwrap();
+            items.append(page["Items"].as_array_mut().unwrap());
+            request["ExclusiveStartKey"] = page["LastEvaluatedKey"].take();
+            if request["ExclusiveStartKey"].is_null() {
+                return items;
+            }
+        }
+    }
+
+    pub async fn next_day(&self) {
+        sleep(Duration::from_secs(86_400)).await;
+        let state = &mut *self.lock();
+        let blocks = if state.is_bitcoin {
+            state.bitcoin.blocks.len()
+        } else {
+            state.chain.view.blocks.len()
+        };
+        state.audit.first_blocks_of_days.push(blocks as u64);
     }
 
     /// As a restore does, under a new identity. The blobs stay.
@@ -276,8 +346,17 @@ impl World {
 
     /// Tells the audit of a job that is about to be submitted.
     pub fn announce(&self, key: String, payload: Bytes) -> (JobId, Submission) {
-        let id = JobId::from_key(&Tenant::default(), &key);
-        self.lock().audit.expect(id, payload.clone());
+        self.announce_for(&Tenant::default(), key, payload)
+    }
+
+    pub fn announce_for(
+        &self,
+        tenant: &Tenant,
+        key: String,
+        payload: Bytes,
+    ) -> (JobId, Submission) {
+        let id = JobId::from_key(tenant, &key);
+        self.lock().audit.expect(tenant, id, payload.clone());
         (id, Submission { key: Some(key), entry: Entry::plain(payload) })
     }
 
@@ -295,7 +374,7 @@ impl World {
     }
 
     pub async fn round(&self) {
-        self.engine.round(&self.engine.networks()[0], deadline()).await;
+        self.engine.reconcile_once().await;
         self.check().await;
     }
 
@@ -318,13 +397,17 @@ impl World {
 
     /// Runs blocks until every job is CONFIRMED and on chain once.
     pub async fn settle(&self) {
-        for _ in 0..40 {
+        self.settle_within(40).await
+    }
+
+    pub async fn settle_within(&self, blocks: usize) {
+        for _ in 0..blocks {
             self.blocks(1).await;
             if self.is_settled().await {
                 return self.check_the_end().await;
             }
         }
-        panic!("not everything landed: {:?}", self.unfinished().await);
+        panic!("not everything landed: {:?}\n{:?}", self.unfinished().await, self.lanes().await);
     }
 
     /// The nonce of each transaction that the engine has let out.
@@ -346,23 +429,23 @@ pub fn deadline() -> Instant {
     Instant::now() + Duration::from_secs(60)
 }
 
-fn build(world: &Shared, setup: Setup, reliable: bool) -> Engine {
+fn build(world: &Shared, setup: Setup, reliable: bool, skew: i64) -> Process {
     let node = |index| Box::new(ModelNode { world: world.clone(), index }) as Box<dyn Transport>;
     let (nodes, regtest) = ((0..setup.nodes).map(node).collect(), l1w_bitcoin::Network::Regtest);
     let chain_id = if setup.is_bitcoin { l1w_bitcoin::chain_id(regtest) } else { CHAIN_ID };
-    let chain: Arc<dyn l1w_engine::ports::Chain> = match setup.is_bitcoin {
-        true => Arc::new(BitcoinChain::new(
-            Nodes::new(nodes, Some(chain_id), BLOCK_TIME),
-            regtest,
-            bitcoin::CONFIRMATIONS,
-        )),
-        false => Arc::new(EvmChain {
-            nodes: Nodes::new(nodes, Some(chain_id), BLOCK_TIME),
-            chain_id,
-            l1_fee: L1Fee::None,
-        }),
+    let mut registries = BTreeMap::<_, Arc<dyn Registry>>::new();
+    let chain: Arc<dyn l1w_engine::ports::Chain> = if setup.is_bitcoin {
+        let nodes = Nodes::new(nodes, Some(chain_id), BLOCK_TIME);
+        Arc::new(BitcoinChain::new(nodes, regtest, bitcoin::CONFIRMATIONS))
+    } else {
+        let l1_fee = if setup.has_l1_fee { L1Fee::OpStack } else { L1Fee::None };
+        let nodes = Nodes::new(nodes, Some(chain_id), BLOCK_TIME);
+        let chain = Arc::new(EvmChain { nodes, chain_id, l1_fee });
+        registries.insert(NETWORK.into(), chain.clone());
+        chain
     };
-    let lane = |lane| Lane::new(Arc::new(KmsLike { key: lane_key(lane), world: world.clone() }));
+    let lane =
+        |lane| LaneConfig::new(Arc::new(KmsLike { key: lane_key(lane), world: world.clone() }));
     let network = Network {
         name: NETWORK.into(),
         chain_id,
@@ -375,5 +458,7 @@ fn build(world: &Shared, setup: Setup, reliable: bool) -> Engine {
         use_context: true,
     };
     let store = DynamoStore::new(&dynamo::config(world, reliable), tables());
-    Engine::new(Arc::new(store), Arc::new(world.clone()), vec![network])
+    let engine = Engine::new(Arc::new(store), Arc::new(Skewed(world.clone(), skew)), vec![network]);
+    let engine = Arc::new(engine.with_retention(setup.retention));
+    Process { datasets: Datasets::new(engine.clone(), registries), engine }
 }

@@ -8,15 +8,16 @@ use indicatif::HumanCount;
 use l1w_client::Client;
 use l1w_client::wire::{Job, Mode};
 use l1w_engine::model::Address;
-use l1w_evm::EvmArchive;
+use l1w_evm_node::EvmArchive;
 use l1w_reader::{Archive, SenderScan};
 use serde_json::json;
 
-use super::{embed, interruption, read, sample};
-use crate::args::node_urls;
+use super::{embed, read, sample};
 use crate::dev::{DevInfo, Options, Stack};
 use crate::input;
+use crate::nodes::node_urls;
 use crate::output::Output;
+use crate::signals::interruption;
 
 const SAMPLE_INVOICES: usize = 1_000;
 

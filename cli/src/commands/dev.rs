@@ -1,7 +1,7 @@
 use anyhow::Result;
 
-use super::interruption;
 use crate::dev::{Options, Stack};
+use crate::signals::interruption;
 
 pub async fn run(options: Options) -> Result<()> {
     let mut interrupted = std::pin::pin!(interruption()?);

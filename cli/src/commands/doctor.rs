@@ -1,6 +1,7 @@
 //! Checks all that publishing depends on, and says what to do about each fault.
 
 use anyhow::{Result, ensure};
+use l1w_engine::model::Reason;
 use l1w_engine::{Engine, LaneState, Network};
 use l1w_runtime::{Configured, Family, NetworkSettings};
 use serde_json::json;
@@ -12,7 +13,10 @@ const LEAST_TRANSACTIONS: u128 = 5;
 
 type Verdict = Result<String, String>;
 
-pub async fn run(Configured { settings, engine }: &Configured, output: &mut Output) -> Result<()> {
+pub async fn run(
+    Configured { settings, engine, .. }: &Configured,
+    output: &mut Output,
+) -> Result<()> {
     let mut checks = vec![("API keys".to_owned(), keys(engine).await)];
     for (settings, network) in settings.networks.iter().zip(engine.networks()) {
         checks.extend(nodes(settings).await);
@@ -34,7 +38,7 @@ pub async fn run(Configured { settings, engine }: &Configured, output: &mut Outp
 }
 
 async fn keys(engine: &Engine) -> Verdict {
-    let keys = engine.api_keys().await.map_err(|error| error.to_string())?;
+    let keys = engine.tenants.api_keys().await.map_err(|error| error.to_string())?;
     match keys.iter().filter(|key| !key.revoked).count() {
         0 => Err("none, so the API lets nobody in; run `l1w key create`".into()),
         count => Ok(format!("{count} in use")),
@@ -97,6 +101,23 @@ fn lane(lane: LaneState, family: Family) -> Verdict {
             Err(format!("the base fee of {fee} is past its cap of {cap}"))
         }
         _ if lane.budget_left < least => Err(format!("its budget of {budget} is spent for today")),
+        LaneState { can_call_itself: false, .. } => Err(format!(
+            "refused_by_nodes: nodes will not run a transaction from {} to itself; if the address is delegated to code (EIP-7702), clear that or use another key",
+            lane.sender
+        )),
+        LaneState { blocked: Some(Reason::RefusedByNodes), .. } => Err(
+            "refused_by_nodes: healthy nodes will not take or mine its transactions, however small they are cut; raise the nodes' limits on a transaction's size and fee, or list another node".into(),
+        ),
+        LaneState { blocked: Some(Reason::BudgetSpent), .. } => Err(format!(
+            "budget_spent: jobs wait that cost more than the {left} left of today's {budget}; see `l1w network caps`"
+        )),
+        LaneState { blocked: Some(Reason::FeeAboveCap), .. } => Err(format!(
+            "fee_above_cap: a transaction is stuck, and its cap of {cap} allows no higher fee; see `l1w network caps`"
+        )),
+        LaneState { blocked: Some(Reason::InsufficientFunds), .. } => Err(format!(
+            "insufficient_funds: jobs wait that cost more than the {balance} it holds; fund {}{when}",
+            lane.sender
+        )),
         _ => Ok(format!("it holds {balance}, and may spend {left} more today")),
     }
 }

@@ -15,7 +15,6 @@ use crate::output::{Output, progress, roughly};
 use crate::{input, service};
 
 /// Half the API's limit, so that base64 and the keys fit in what Lambda passes on.
-pub const REQUEST_BYTES: usize = 2 << 20;
 pub const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
@@ -135,7 +134,7 @@ pub fn requests(mut payloads: &[Bytes]) -> impl Iterator<Item = &[Bytes]> {
         let mut bytes = 0;
         let fitting = payloads.iter().take(MAX_REQUEST_ITEMS).take_while(|payload| {
             bytes += payload.len();
-            bytes <= REQUEST_BYTES
+            bytes <= service::REQUEST_BYTES
         });
         payloads.split_off(..fitting.count()).filter(|run| !run.is_empty())
     })

@@ -1,7 +1,7 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Subcommand;
 use indicatif::ProgressBar;
-use l1w_engine::model::{Address, Batch};
+use l1w_engine::model::Address;
 use l1w_engine::{Engine, Error, Network, Recovery};
 use l1w_runtime::{Family, parse_address};
 use serde_json::json;
@@ -150,13 +150,14 @@ async fn withdraw(
         "Sending {}. The stack finishes this even if you stop waiting.",
         family.format_amount(withdrawal.value)
     );
-    let key = Batch::key_of(withdrawal.batch);
     let is_final = async |_: &ProgressBar| {
-        Ok(engine.records().get::<Batch>(&key).await?.filter(|batch| batch.is_final()))
+        Ok(engine.batch(withdrawal.batch).await?.filter(|batch| batch.is_final()))
     };
     let batch = each_block(network, is_final).await?;
-    let mined = batch.parts.first().and_then(|part| part.finalized());
-    let mined = mined.context("another transaction took the nonce, and nothing was sent")?;
+    let mined = batch.parts().first().and_then(|part| part.finalized());
+    let mined = mined.context(
+        "another transaction took the nonce, or nodes refused this one, and nothing was sent",
+    )?;
     ensure!(mined.succeeded, "the recipient refused the funds in {}", mined.tx_hash);
     Ok(output.result(
         &json!({"tx_hash": mined.tx_hash, "value": withdrawal.value.to_string()}),

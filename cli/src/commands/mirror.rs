@@ -6,11 +6,11 @@ use clap::Subcommand;
 use l1w_client::Client;
 use l1w_dataset::{Name, Row};
 use l1w_engine::model::Address;
-use l1w_evm::{EvmArchive, parse_address};
+use l1w_evm_node::{EvmArchive, parse_address};
 use l1w_mirror::{Check, Error, Method, Mirror, Publication, Synced};
 use serde_json::json;
 
-use crate::args::node_urls;
+use crate::nodes::node_urls;
 use crate::output::Output;
 
 #[derive(clap::Args)]

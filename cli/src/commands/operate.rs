@@ -4,8 +4,9 @@ use anyhow::{Context, Result, anyhow};
 use clap::Subcommand;
 use jiff::Timestamp;
 use l1w_engine::model::Tenant;
-use l1w_engine::{ApiKey, Caps, Engine};
+use l1w_engine::{Caps, Engine};
 use l1w_runtime::Family;
+use l1w_tenants::ApiKey;
 use serde_json::json;
 
 use crate::output::Output;
@@ -53,8 +54,8 @@ pub enum NetworkCommand {
 pub async fn key(engine: &Engine, command: KeyCommand, output: &mut Output) -> Result<()> {
     match command {
         KeyCommand::Create { tenant } => {
-            let secret = engine.new_api_secret();
-            let key = engine.add_api_key(tenant, &secret).await?;
+            let secret = engine.tenants.new_api_secret();
+            let key = engine.tenants.add_api_key(tenant, &secret).await?;
             eprintln!(
                 "Key {} of tenant {}. Only its hash is stored, so copy it now.",
                 key.id(),
@@ -64,7 +65,7 @@ pub async fn key(engine: &Engine, command: KeyCommand, output: &mut Output) -> R
                 .result(&json!({"id": key.id(), "tenant": key.tenant, "key": secret}), &secret)?;
         }
         KeyCommand::List => {
-            for key in engine.api_keys().await? {
+            for key in engine.tenants.api_keys().await? {
                 let (id, ApiKey { tenant, revoked, .. }) = (key.id(), &key);
                 let created = Timestamp::from_second((key.created_at / 1_000) as i64)?;
                 let text =
@@ -76,8 +77,11 @@ pub async fn key(engine: &Engine, command: KeyCommand, output: &mut Output) -> R
             }
         }
         KeyCommand::Revoke { id } => {
-            let key = engine.api_keys().await?.into_iter().find(|key| key.id() == id);
-            engine.revoke_api_key(&key.context("no key has this id; see `l1w key list`")?).await?;
+            let key = engine.tenants.api_keys().await?.into_iter().find(|key| key.id() == id);
+            engine
+                .tenants
+                .revoke_api_key(&key.context("no key has this id; see `l1w key list`")?)
+                .await?;
             eprintln!("Revoked. Within five seconds the key stops working.");
         }
     }

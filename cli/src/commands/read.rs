@@ -5,7 +5,7 @@ use l1w_engine::model::{Address, Hash};
 use l1w_reader::{Extraction, Finding, ReadBatch, SenderScan};
 use l1w_runtime::{Family, parse_address};
 
-use crate::args::node_urls;
+use crate::nodes::node_urls;
 use crate::output::{Output, progress};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_secs(1);
@@ -115,9 +115,9 @@ pub async fn scan(args: ScanArgs, output: &mut Output) -> Result<()> {
             return Ok(());
         }
         // A follower outlives its node's outages.
-        let extended = match read.map_err(anyhow::Error::downcast::<l1w_engine::Error>) {
+        let extended = match read.map_err(anyhow::Error::downcast::<l1w_chain::Error>) {
             Err(Err(error)) => return Err(error),
-            Err(Ok(error @ l1w_engine::Error::NotOnChain(_))) => return Err(error.into()),
+            Err(Ok(error @ l1w_chain::Error::NotOnChain(_))) => return Err(error.into()),
             Err(Ok(error)) => Err(error),
             Ok(()) => async { scan.extend_to(reader.finalized().await?).await }.await,
         };

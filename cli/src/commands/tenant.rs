@@ -2,7 +2,8 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use clap::Subcommand;
 use l1w_engine::model::Tenant;
-use l1w_engine::{Engine, Limits, Mode, Webhook};
+use l1w_engine::{Engine, Mode};
+use l1w_tenants::{Limits, Webhook};
 use serde_json::json;
 use url::Url;
 
@@ -43,7 +44,7 @@ pub enum TenantCommand {
 pub async fn run(engine: &Engine, command: TenantCommand, output: &mut Output) -> Result<()> {
     let (TenantCommand::Limits { tenant, .. } | TenantCommand::Webhook { tenant, .. }) = &command;
     // Not an error: a tenant that only captures needs no key.
-    if engine.api_keys().await?.iter().all(|key| key.tenant != *tenant) {
+    if engine.tenants.api_keys().await?.iter().all(|key| key.tenant != *tenant) {
         eprintln!("No API key belongs to a tenant named {tenant}; see `l1w key list`.");
     }
     match command {
@@ -53,7 +54,7 @@ pub async fn run(engine: &Engine, command: TenantCommand, output: &mut Output) -
             limits(engine, &tenant, given, reset, output).await
         }
         TenantCommand::Webhook { tenant, off: true, .. } => {
-            engine.set_webhook(&tenant, None).await?;
+            engine.tenants.set_webhook(&tenant, None).await?;
             eprintln!("Tenant {tenant} has no webhook now.");
             Ok(())
         }
@@ -70,7 +71,7 @@ async fn limits(
     reset: bool,
     output: &mut Output,
 ) -> Result<()> {
-    let before = engine.limits(tenant).await?;
+    let before = engine.tenants.limits(tenant).await?;
     let kept = if reset { Limits::default() } else { before.clone() };
     let limits = Limits {
         requests_per_minute: given.requests_per_minute.or(kept.requests_per_minute),
@@ -78,7 +79,7 @@ async fn limits(
         modes: given.modes.or(kept.modes),
     };
     if limits != before {
-        engine.set_limits(tenant, limits.clone()).await?;
+        engine.tenants.set_limits(tenant, limits.clone()).await?;
     }
     let show = |limit: Option<u64>| limit.map_or("unlimited".into(), |limit| limit.to_string());
     let mut text = format!(
@@ -102,7 +103,7 @@ async fn webhook(
     new_secret: bool,
     output: &mut Output,
 ) -> Result<()> {
-    let old = engine.webhooks([tenant].into()).await?.remove(tenant);
+    let old = engine.tenants.webhooks([tenant].into()).await?.remove(tenant);
     let is_changed = new_secret || url.is_some();
     let url = url
         .or(old.as_ref().map(|old| old.url.clone()))
@@ -115,11 +116,11 @@ async fn webhook(
         .ascii_serialization();
     let webhook = match old.filter(|_| !new_secret) {
         Some(old) => Webhook { url, ..old },
-        None => engine.new_webhook(url),
+        None => engine.tenants.new_webhook(url),
     };
     let secret = format!("whsec_{}", BASE64_STANDARD.encode(webhook.secret));
     if is_changed {
-        engine.set_webhook(tenant, Some(webhook)).await?;
+        engine.tenants.set_webhook(tenant, Some(webhook)).await?;
     }
     eprintln!("The jobs of tenant {tenant} are reported to {origin}, signed with this secret:");
     Ok(output.result(&json!({"tenant": tenant, "origin": origin, "secret": secret}), &secret)?)

@@ -8,8 +8,8 @@ use l1w_reader::{Verified, verify};
 use l1w_runtime::{Family, parse_address, without_quoted_values};
 use serde_json::json;
 
-use crate::args::node_urls;
 use crate::input;
+use crate::nodes::node_urls;
 use crate::output::Output;
 
 #[derive(clap::Args)]

@@ -91,7 +91,7 @@ impl Anvil {
         let mut supervisor = command.stderr(File::create(folder.path("anvil.log"))?).spawn()?;
         let lifeline = supervisor.stdin.take();
 
-        let nodes = l1w_evm::Nodes::to_read(std::slice::from_ref(&url));
+        let nodes = l1w_evm_node::Nodes::to_read(std::slice::from_ref(&url));
         while nodes.check().await.iter().any(|check| check.answer.is_err()) {
             if supervisor.try_wait()?.is_some() {
                 bail!("anvil did not start; see {}", folder.path("anvil.log").display());
@@ -133,7 +133,7 @@ pub async fn supervise(Supervision { lock, cache, program, args }: Supervision) 
     tokio::select! {
         _ = anvil.wait() => {}
         _ = stack_gone => {}
-        () = crate::commands::interruption()? => {}
+        () = crate::signals::interruption()? => {}
     }
     if let Some(pid) = anvil.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
         kill_process(pid, Signal::TERM)?;

@@ -67,7 +67,7 @@ pub async fn start(
         // Reading the stream twice slows the embedded store, so that waits until there is a webhook.
         loop {
             let passed = std::fs::read_to_string(&publishers_checkpoint);
-            match shared.engine.has_any_webhook().await {
+            match shared.engine.tenants.has_any_webhook().await {
                 Ok(true) => break,
                 Ok(false) => {
                     passed.iter().try_for_each(|at| write_atomically(&stamps.checkpoint, at))?
@@ -95,8 +95,7 @@ pub async fn start(
         schedule.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             schedule.tick().await;
-            l1w_reconciler::handle(STACK, &configured.engine, &capture, Instant::now() + timeout)
-                .await;
+            l1w_reconciler::handle(STACK, &configured, &capture, Instant::now() + timeout).await;
         }
     });
     Ok(tasks)

@@ -1,14 +1,16 @@
 //! The networks `local` and `regtest`.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use l1w_aws::{DynamoStore, SdkConfig};
 use l1w_engine::Caps;
 use l1w_engine::model::NetworkRecord;
+use l1w_records::{Records, SystemHost};
 use l1w_rpc::NodeUrl;
-use l1w_runtime::{Deployment, Family, LaneKey, NetworkSettings, Settings, build_engine};
+use l1w_runtime::{Deployment, Family, LaneKey, NetworkSettings, Settings};
 use uuid::Uuid;
 
 use super::folder::secret;
@@ -93,10 +95,10 @@ async fn network(urls: Vec<NodeUrl>, dir: &Path, store: DynamoStore) -> Result<N
 
 /// Where the nodes disagree: the chain that the tables were made for, else the harmless one.
 async fn chain_id(urls: &[NodeUrl], store: DynamoStore) -> Result<u64> {
-    let engine = build_engine(store, &SdkConfig::builder().build(), &Settings::default());
-    let pinned = engine.records().get::<NetworkRecord>(&NetworkRecord::key_of(NAME)).await?;
+    let records = Records { store: Arc::new(store), host: Arc::new(SystemHost) };
+    let pinned = records.get::<NetworkRecord>(&NetworkRecord::key_of(NAME)).await?;
     let pinned = pinned.map(|record| record.chain_id);
-    let checks = l1w_evm::Nodes::to_read(urls).check().await;
+    let checks = l1w_evm_node::Nodes::to_read(urls).check().await;
     let named = checks.iter().filter_map(|check| Some(check.answer.as_ref().ok()?.0));
     let best = named.min_by_key(|id| (Some(*id) != pinned, *id != DEVELOPMENT_CHAIN));
     best.or(pinned).map_or_else(

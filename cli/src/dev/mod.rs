@@ -29,7 +29,7 @@ pub use self::local::deployment;
 use self::servers::Servers;
 pub use self::servers::{local_config, serve_sqs};
 use self::template::Template;
-use crate::args::node_urls;
+use crate::nodes::node_urls;
 
 pub const DEFAULT_DIR: &str = ".l1w";
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -126,15 +126,15 @@ impl Stack {
             .await?,
         );
         let configured = deployment.configured().await?;
-        let Configured { settings, engine } = &*configured;
+        let Configured { settings, engine, .. } = &*configured;
         if settings.networks.iter().all(|network| {
             [local::DEVELOPMENT_CHAIN, local::REGTEST_CHAIN].contains(&network.chain_id)
         }) {
             servers.stop_waiting_for_the_disk()?;
         }
         let senders = check_networks(engine, &options.dir).await?;
-        let api_key = folder::secret(&folder.path("api.key"), || engine.new_api_secret())?;
-        engine.add_api_key(Tenant::default(), &api_key).await?;
+        let api_key = folder::secret(&folder.path("api.key"), || engine.tenants.new_api_secret())?;
+        engine.tenants.add_api_key(Tenant::default(), &api_key).await?;
 
         let local_urls = settings.networks.iter().filter(|network| network.name == local::NAME);
         let info = DevInfo {

@@ -12,8 +12,8 @@ use clap::Subcommand;
 use tokio::time::{Instant, sleep};
 
 use self::connection::{Connection, Database, describe};
-use crate::commands::interruption;
 use crate::service;
+use crate::signals::interruption;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 

@@ -14,7 +14,7 @@ use tokio_postgres::{Row, Transaction};
 
 use super::connection::Connection;
 use super::track::write_back;
-use crate::commands::embed::REQUEST_BYTES;
+use crate::service::REQUEST_BYTES;
 
 /// For rows that no NOTIFY announces, such as those that a dead relay held.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);

@@ -42,7 +42,7 @@ impl Gateway {
         {
             return Ok(Some(tenant));
         }
-        let tenant = engine.authenticate(hash).await?;
+        let tenant = engine.tenants.authenticate(hash).await?;
         self.known().extend(tenant.clone().map(|tenant| (hash, (tenant, SystemTime::now()))));
         Ok(tenant)
     }

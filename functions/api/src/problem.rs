@@ -34,7 +34,7 @@ impl ApiError {
     pub fn rejected(rejection: Rejection, name: impl Fn(usize, bool) -> String) -> Self {
         let (status, field) = match &rejection {
             Rejection::Unavailable(error) => return error.clone().into(),
-            Rejection::OverLimit { retry_after, .. } => {
+            Rejection::OverLimit(l1w_tenants::OverLimit { retry_after, .. }) => {
                 return Self {
                     retry_after: Some(*retry_after),
                     ..Self::new(StatusCode::TOO_MANY_REQUESTS, rejection)

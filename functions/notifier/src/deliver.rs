@@ -8,8 +8,9 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::future::join_all;
 use l1w_client::wire::Event;
 use l1w_engine::model::Tenant;
-use l1w_engine::{Result, Status, Webhook};
+use l1w_engine::{Result, Status};
 use l1w_runtime::documents;
+use l1w_tenants::Webhook;
 
 use crate::{Notice, Notifier};
 
@@ -31,6 +32,7 @@ impl Notifier {
         let notices: Vec<_> = event.records.iter().map(parse).collect();
         let webhooks = &self
             .engine
+            .tenants
             .webhooks(notices.iter().flatten().map(|notice| &notice.tenant).collect())
             .await;
         let attempts = event.records.iter().zip(&notices).map(|(message, notice)| async move {

@@ -4,14 +4,16 @@
 mod deliver;
 mod post;
 
+use std::sync::Arc;
+
 use aws_lambda_events::dynamodb::{Event, EventRecord};
 use aws_lambda_events::streams::{DynamoDbBatchItemFailure, DynamoDbEventResponse};
 use jiff::Timestamp;
 use l1w_aws::store::items::tenant_in;
-use l1w_aws::{DynamoStore, SdkConfig, SqsQueue};
+use l1w_aws::{DynamoStore, SqsQueue};
 use l1w_engine::Engine;
 use l1w_engine::model::{Job, JobId, Tenant};
-use l1w_runtime::{Settings, build_engine};
+use l1w_engine::ports::SystemHost;
 use serde::{Deserialize, Serialize};
 
 pub struct Notifier {
@@ -43,7 +45,7 @@ fn notice_of(record: &EventRecord) -> Option<Notice> {
 
 impl Notifier {
     pub fn new(store: DynamoStore, queue: SqsQueue) -> Self {
-        let engine = build_engine(store, &SdkConfig::builder().build(), &Settings::default());
+        let engine = Engine::new(Arc::new(store), Arc::new(SystemHost), Vec::new());
         Self { engine, queue, poster: post::Poster::default() }
     }
 
@@ -53,6 +55,7 @@ impl Notifier {
             event.records.iter().filter_map(|record| Some((record, notice_of(record)?))).collect();
         let failed = match self
             .engine
+            .tenants
             .webhooks(stamped.iter().map(|(_, notice)| &notice.tenant).collect())
             .await
         {

@@ -5,6 +5,7 @@ mod metrics;
 
 use l1w_capture::Capture;
 use l1w_engine::Engine;
+use l1w_runtime::Configured;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
@@ -14,12 +15,12 @@ const SET_ASIDE_COUNTED: usize = 10;
 /// Returns the lines of metrics to log.
 pub async fn handle(
     stack: &str,
-    engine: &Engine,
+    Configured { engine, datasets, .. }: &Configured,
     capture: &Capture,
     deadline: Instant,
 ) -> Vec<Value> {
     let (lanes, intake) = tokio::join!(
-        engine.reconcile(deadline),
+        engine.reconcile(datasets, deadline),
         timeout_at(deadline, bad_rows(engine, capture, deadline))
     );
     let (count, error) = match intake {

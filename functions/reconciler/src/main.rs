@@ -12,9 +12,10 @@ async fn main() -> Result<(), Error> {
     let deployment = &Arc::new(Deployment::from_env().await?);
     let capture = &Capture::new(deployment.clone());
     let handler = |event: LambdaEvent<Value>| async move {
-        let engine = &deployment.configured().await?.engine;
+        let configured = &deployment.configured().await?;
         for line in
-            l1w_reconciler::handle(stack, engine, capture, deadline(event.context.deadline())).await
+            l1w_reconciler::handle(stack, configured, capture, deadline(event.context.deadline()))
+                .await
         {
             println!("{line}");
         }

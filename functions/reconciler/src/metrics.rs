@@ -3,6 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use l1w_engine::LaneHealth;
+use l1w_engine::model::Reason;
 use serde_json::{Map, Value, json};
 
 /// Metrics are by stack, so that their number and price do not grow with lanes. `context` tells
@@ -32,6 +33,7 @@ pub fn of_lane(stack: &str, lane: &LaneHealth) -> Value {
         ("OldestUnminedSeconds", seconds(lane.oldest_unmined)),
         ("OldestUnconfirmedSeconds", seconds(lane.oldest_unconfirmed)),
         ("LaneTrouble", f64::from(lane.needs_recovery || lane.error.is_some())),
+        ("RefusedByNodes", f64::from(lane.blocked == Some(Reason::RefusedByNodes))),
     ];
     if lane.daily_budget > 0 {
         let percent = |wei: u128| 100.0 * wei as f64 / lane.daily_budget as f64;

@@ -5,11 +5,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use bitcoin::sighash::EcdsaSighashType;
 use bitcoin::{BlockHash, OutPoint, Script, ScriptBuf, Transaction, TxIn};
-use l1w_engine::Result;
-use l1w_engine::model::{Address, Coin, Cost, Hash, Inclusion};
-use l1w_engine::ports::{Call, SentTx};
+use l1w_chain::{Address, Call, Cost, Digest, Hash, Inclusion, Result, SentTx};
 use l1w_format::Place;
 use l1w_rpc::NodeResult;
+use l1w_sender::{Coin, FinalSpend};
 
 use crate::carrier::data_in;
 use crate::node::{Node, inconsistent};
@@ -57,6 +56,17 @@ impl Involved {
             place: self.place,
             call: self.call.clone(),
         })
+    }
+
+    pub fn as_final_spend(&self, sender: &Address) -> FinalSpend<'_> {
+        let frame = self.sent().and_then(|sent| sent.frame(sender).map(|frame| Digest::of(frame)));
+        FinalSpend {
+            hash: &self.hash,
+            place: self.place,
+            spent: &self.spent,
+            made: &self.made,
+            frame,
+        }
     }
 
     pub fn inclusion(&self, block: &Seen) -> Inclusion {

@@ -5,10 +5,10 @@ mod blocks;
 mod carrier;
 mod chain;
 mod coins;
+mod follow;
 mod node;
 mod send;
 mod spend;
-mod turns;
 mod units;
 
 pub use archive::BitcoinArchive;
@@ -21,6 +21,6 @@ pub use units::{
 
 /// How deep a final block is, unless the settings say otherwise.
 pub const CONFIRMATIONS: u64 = 6;
-/// A frame of this size, with its prelude, stays within a standard transaction's weight and a
+/// A frame of this size, with its commit transaction, stays within a standard transaction's weight and a
 /// cluster's 101,000 vbytes.
 pub const MAX_FRAME_BYTES: usize = 288 << 10;

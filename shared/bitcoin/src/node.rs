@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bitcoin::{Block, BlockHash, Network, OutPoint, ScriptBuf, Txid};
-use l1w_engine::model::{Address, Wei};
+use l1w_chain::{Address, Wei};
 use l1w_rpc::{BLOCK_TIMEOUT, Dialect, NodeError, NodeResult, Rpc, optional};
 use serde::Deserialize;
 use serde::de::IgnoredAny;

@@ -3,14 +3,14 @@
 
 use bitcoin::Transaction;
 use bitcoin::consensus::encode::serialize_hex;
-use l1w_engine::ports::SendOutcome;
 use l1w_rpc::{BLOCK_TIMEOUT, NodeError, NodeResult, TransportError, optional};
+use l1w_sender::SendOutcome;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::node::Node;
-use crate::spend::Setup;
+use crate::spend::Commit;
 
 /// A parent is unknown, a rival has spent an input, or this very transaction is mined and spent.
 const INPUTS_MISSING: i64 = -25;
@@ -33,13 +33,13 @@ async fn send_one(node: &Node, tx: &Transaction) -> NodeResult<SendOutcome> {
     let params = json!([serialize_hex(tx), ANY_RATE]);
     Ok(match node.call_within::<IgnoredAny>(BLOCK_TIMEOUT, "sendrawtransaction", params).await {
         Ok(_) => SendOutcome::Taken,
-        Err(NodeError::Transport(TransportError::TooLarge)) => SendOutcome::Oversized,
+        Err(NodeError::Transport(TransportError::TooLarge)) => SendOutcome::TooLarge,
         Err(NodeError::Refused { code, message, .. }) => {
             let says = |causes: &[&str]| causes.iter().any(|cause| message.contains(cause));
             match code {
                 INPUTS_MISSING | ALREADY_MINED => SendOutcome::NonceUsed,
                 REJECTED if says(&TOO_CHEAP) => SendOutcome::Underpriced,
-                REJECTED if says(&NOT_STANDARD) => SendOutcome::Oversized,
+                REJECTED if says(&NOT_STANDARD) => SendOutcome::TooLarge,
                 _ => SendOutcome::Unknown,
             }
         }
@@ -47,23 +47,27 @@ async fn send_one(node: &Node, tx: &Transaction) -> NodeResult<SendOutcome> {
     })
 }
 
-pub async fn send(node: &Node, tx: &Transaction, setup: Option<&Setup>) -> NodeResult<SendOutcome> {
+pub async fn send(
+    node: &Node,
+    tx: &Transaction,
+    commit: Option<&Commit>,
+) -> NodeResult<SendOutcome> {
     let outcome = send_one(node, tx).await?;
-    let Some(setup) = setup.filter(|_| outcome == SendOutcome::NonceUsed) else {
+    let Some(commit) = commit.filter(|_| outcome == SendOutcome::NonceUsed) else {
         return Ok(outcome);
     };
-    if tx.input.iter().all(|input| input.previous_output != setup.change()) {
+    if tx.input.iter().all(|input| input.previous_output != commit.change()) {
         // It was to displace the commit, which has landed: another attempt must follow that.
-        let has_landed = node.is_unspent(setup.change(), true).await?;
+        let has_landed = node.is_unspent(commit.change(), true).await?;
         return Ok(if has_landed { SendOutcome::Underpriced } else { outcome });
     }
     // A commit whose reveal the node would refuse would strand its scripts' coins.
-    if is_not_standard(node, [&setup.tx, tx]).await? {
-        return Ok(SendOutcome::Oversized);
+    if is_not_standard(node, [&commit.tx, tx]).await? {
+        return Ok(SendOutcome::TooLarge);
     }
-    match send_one(node, &setup.tx).await? {
+    match send_one(node, &commit.tx).await? {
         SendOutcome::Taken => send_one(node, tx).await,
-        SendOutcome::Underpriced => send_together(node, [&setup.tx, tx]).await,
+        SendOutcome::Underpriced => send_together(node, [&commit.tx, tx]).await,
         outcome => Ok(outcome),
     }
 }

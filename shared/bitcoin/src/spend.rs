@@ -1,4 +1,4 @@
-//! Builds and signs a part's transactions. All but their signatures follows from the stake, the call
+//! Builds and signs a part's transactions. All but their signatures follows from the funding, the call
 //! and the price, so an attempt is rebuilt from what is stored.
 
 use bitcoin::absolute::LockTime;
@@ -11,18 +11,18 @@ use bitcoin::{
     Amount, CompressedPublicKey, OutPoint, ScriptBuf, Sequence, Transaction, TxIn, TxOut, Witness,
 };
 use futures::{StreamExt, TryStreamExt, stream};
-use l1w_engine::model::{Coin, Hash, Prelude, Stake, Wei};
-use l1w_engine::ports::{Call, Estimate, Signer};
+use l1w_chain::{Call, Hash, Wei};
+use l1w_engine::ports::Signer;
 use l1w_engine::{Error, Result};
+use l1w_sender::{CHANGE_DUST, Coin, CommitTx, Estimate, Funding};
 
 use crate::carrier::{drop_scripts, op_return};
 use crate::units::script_of;
 
 /// Prices are for so many vbytes.
 pub const PRICED_VBYTES: u64 = 1_000;
-/// The least that nodes relay in an output to a script's hash, and to a key's.
+/// The least that nodes relay in an output to a script's hash.
 pub const SCRIPT_DUST: Wei = 330;
-pub const CHANGE_DUST: Wei = 294;
 /// In DER with a low `s`, and the byte of its type.
 const MAX_SIGNATURE_BYTES: usize = 72;
 const SIGNATURES_AT_ONCE: usize = 8;
@@ -59,23 +59,23 @@ fn cost(vbytes: u64, price: Wei) -> Wei {
     Estimate { gas: vbytes, gas_per_price: PRICED_VBYTES, surcharge: 0, margin: 0 }.cost_at(price)
 }
 
-/// A stake's prelude, as it was signed.
-pub struct Setup {
+/// A part's commit transaction, as it was signed, and its fee.
+pub struct Commit {
     pub tx: Transaction,
     pub fee: Wei,
 }
 
-impl Setup {
-    pub fn of(stake: &Stake) -> Result<Option<Self>> {
-        let Some(prelude) = &stake.prelude else { return Ok(None) };
-        let tx = bitcoin::consensus::deserialize::<Transaction>(&prelude.signed).ok();
-        let tx = tx
-            .filter(|tx| tx.compute_txid().to_string() == prelude.hash.0 && !tx.output.is_empty());
+impl Commit {
+    pub fn of(funding: &Funding) -> Result<Option<Self>> {
+        let Some(commit) = &funding.commit else { return Ok(None) };
+        let tx = bitcoin::consensus::deserialize::<Transaction>(&commit.signed).ok();
         let tx =
-            tx.ok_or_else(|| Error::Corrupt(format!("transaction {} is damaged", prelude.hash)))?;
+            tx.filter(|tx| tx.compute_txid().to_string() == commit.hash.0 && !tx.output.is_empty());
+        let tx =
+            tx.ok_or_else(|| Error::Corrupt(format!("transaction {} is damaged", commit.hash)))?;
         let paid_out: Wei = tx.output.iter().map(|output| Wei::from(output.value.to_sat())).sum();
         Ok(Some(Self {
-            fee: stake.coins.iter().map(|coin| coin.value).sum::<Wei>().saturating_sub(paid_out),
+            fee: funding.coins.iter().map(|coin| coin.value).sum::<Wei>().saturating_sub(paid_out),
             tx,
         }))
     }
@@ -103,28 +103,28 @@ impl Unsigned {
         Ok(Self { key, inputs, outputs, change_outputs: 1 + usize::from(splits), fee: 0 })
     }
 
-    /// An OP_RETURN, a withdrawal or an empty transaction, straight from the stake.
-    pub fn direct(key: CompressedPublicKey, stake: &Stake, call: &Call) -> Result<Self> {
+    /// An OP_RETURN, a withdrawal or an empty transaction, straight from the part's coins.
+    pub fn direct(key: CompressedPublicKey, funding: &Funding, call: &Call) -> Result<Self> {
         let mut outputs = Vec::new();
         outputs.extend((!call.data.is_empty()).then(|| output(0, op_return(&call.data))));
         if call.value > 0 {
             outputs.push(output(call.value, script_of(&call.to)?));
         }
-        Self::spending(key, &stake.coins, outputs, stake.splits)
+        Self::spending(key, &funding.coins, outputs, funding.splits)
     }
 
     /// Pays to the scripts that hold the frame.
-    pub fn commit(key: CompressedPublicKey, stake: &Stake, frame: &[u8]) -> Result<Self> {
+    pub fn commit(key: CompressedPublicKey, funding: &Funding, frame: &[u8]) -> Result<Self> {
         let outputs = drop_scripts(frame, key)
             .into_iter()
             .map(|script| output(SCRIPT_DUST, script.to_p2wsh()));
-        Self::spending(key, &stake.coins, outputs.collect(), false)
+        Self::spending(key, &funding.coins, outputs.collect(), false)
     }
 
     /// Spends a commit's scripts and its change; with no frame, only its change.
     pub fn reveal(
         key: CompressedPublicKey,
-        stake: &Stake,
+        funding: &Funding,
         commit: &Transaction,
         frame: &[u8],
     ) -> Self {
@@ -139,7 +139,7 @@ impl Unsigned {
             key,
             inputs: scripts.map(input).collect(),
             outputs: Vec::new(),
-            change_outputs: 1 + usize::from(stake.splits),
+            change_outputs: 1 + usize::from(funding.splits),
             fee: 0,
         }
     }
@@ -149,7 +149,7 @@ impl Unsigned {
     }
 
     /// It also pays for whatever its commit's fee falls short of the price.
-    pub fn at_price_after(self, commit: &Setup, price: Wei) -> Self {
+    pub fn at_price_after(self, commit: &Commit, price: Wei) -> Self {
         let together = cost(self.vbytes() + commit.tx.vsize() as u64, price);
         Self { fee: cost(self.vbytes(), price).max(together.saturating_sub(commit.fee)), ..self }
     }
@@ -197,10 +197,10 @@ impl Unsigned {
     }
 
     /// The key, then each input's signature in 64 bytes. A signer may give a high `s`, or sign with
-    /// another key, and a stake would be stuck on either.
+    /// another key, and the coins would be stuck on either.
     pub async fn sign(&self, signer: &dyn Signer) -> Result<Vec<u8>> {
         if self.change() < Some(CHANGE_DUST * self.change_outputs as Wei) {
-            return Err(Error::Corrupt("a stake cannot pay for its transaction".into()));
+            return Err(Error::Corrupt("a part's coins cannot pay for its transaction".into()));
         }
         let mut hashes = SighashCache::new(self.bare());
         let mut digests = Vec::new();
@@ -242,12 +242,12 @@ impl Unsigned {
         Hash(self.bare().compute_txid().to_string())
     }
 
-    pub async fn into_prelude(self, signer: &dyn Signer) -> Result<Prelude> {
+    pub async fn into_commit(self, signer: &dyn Signer) -> Result<CommitTx> {
         let tx = self
             .assemble(&self.sign(signer).await?)
             .ok_or_else(|| Error::Signer("a signature is malformed".into()))?;
         let change = OutPoint::new(tx.compute_txid(), self.outputs.len() as u32).to_string();
-        Ok(Prelude { hash: self.hash(), change, signed: bitcoin::consensus::serialize(&tx) })
+        Ok(CommitTx { hash: self.hash(), change, signed: bitcoin::consensus::serialize(&tx) })
     }
 }
 
@@ -255,29 +255,30 @@ pub fn key_in(signed: &[u8]) -> Option<CompressedPublicKey> {
     CompressedPublicKey::from_slice(signed.get(..33)?).ok()
 }
 
-/// The vbytes of an attempt, with those of its prelude.
-pub fn estimate(stake: &Stake, call: &Call) -> Result<Estimate> {
+/// The vbytes of an attempt, with those of its commit.
+pub fn estimate(funding: &Funding, call: &Call) -> Result<Estimate> {
     // Sizes do not depend on the key, so any point of the curve will do.
     let key = key_in(&[&[2], &bitcoin::secp256k1::constants::GENERATOR_X[..]].concat());
     let key = key.ok_or_else(|| Error::Corrupt("the curve lacks its generator".into()))?;
     let one_coin = || vec![Coin { id: OutPoint::null().to_string(), value: 0, from_block: 0 }];
-    let stake = &Stake {
-        coins: if stake.coins.is_empty() { one_coin() } else { stake.coins.clone() },
-        ..stake.clone()
+    let funding = &Funding {
+        coins: if funding.coins.is_empty() { one_coin() } else { funding.coins.clone() },
+        ..funding.clone()
     };
-    let (gas, surcharge) = match stake.prelude_outputs > 0 && !call.data.is_empty() {
+    let (gas, surcharge) = match funding.commit_outputs > 0 && !call.data.is_empty() {
         true => {
-            let commit = Unsigned::commit(key, stake, &call.data)?;
+            let commit = Unsigned::commit(key, funding, &call.data)?;
             // The scripts' coins are lost if the reveal never lands, and each of two fees is rounded up.
-            let at_risk = SCRIPT_DUST * stake.prelude_outputs as Wei + 1;
+            let at_risk = SCRIPT_DUST * funding.commit_outputs as Wei + 1;
             (
-                commit.vbytes() + Unsigned::reveal(key, stake, &commit.bare(), &call.data).vbytes(),
+                commit.vbytes()
+                    + Unsigned::reveal(key, funding, &commit.bare(), &call.data).vbytes(),
                 at_risk,
             )
         }
         false => (
-            Unsigned::direct(key, stake, call)?.vbytes(),
-            Setup::of(stake)?.map_or(0, |setup| setup.forfeit()),
+            Unsigned::direct(key, funding, call)?.vbytes(),
+            Commit::of(funding)?.map_or(0, |commit| commit.forfeit()),
         ),
     };
     Ok(Estimate { gas, gas_per_price: PRICED_VBYTES, surcharge, margin: 0 })
@@ -286,8 +287,9 @@ pub fn estimate(stake: &Stake, call: &Call) -> Result<Estimate> {
 /// How many scripts the frame needs: 0 if an OP_RETURN is allowed and no dearer.
 pub fn scripts_for(call: &Call, op_return_bytes: usize) -> Result<usize> {
     let scripts = crate::carrier::script_count(&call.data);
-    let vbytes = |prelude_outputs| {
-        estimate(&Stake { prelude_outputs, ..Stake::default() }, call).map(|estimate| estimate.gas)
+    let vbytes = |commit_outputs| {
+        estimate(&Funding { commit_outputs, ..Funding::default() }, call)
+            .map(|estimate| estimate.gas)
     };
     let is_allowed = op_return(&call.data).len() <= op_return_bytes;
     Ok(if is_allowed && vbytes(0)? <= vbytes(scripts)? { 0 } else { scripts })

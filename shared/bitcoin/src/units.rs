@@ -2,8 +2,7 @@
 
 use bitcoin::address::NetworkUnchecked;
 use bitcoin::{Amount, Denomination, Network, ScriptBuf};
-use l1w_engine::model::{Address, Wei};
-use l1w_engine::{Error, Result};
+use l1w_chain::{Address, Error, Result, Wei};
 
 /// The four bytes that start the network's messages, read as a number.
 pub const fn chain_id(network: Network) -> u64 {
@@ -33,10 +32,7 @@ pub fn parse_address(text: &str, network: Option<Network>) -> Result<Address, &'
 
 pub fn script_of(address: &Address) -> Result<ScriptBuf> {
     let parsed = address.0.parse::<bitcoin::Address<NetworkUnchecked>>();
-    Ok(parsed
-        .map_err(|_| Error::Corrupt(format!("{address} is not an address")))?
-        .assume_checked()
-        .script_pubkey())
+    Ok(parsed.map_err(|_| Error::NotAnAddress(address.clone()))?.assume_checked().script_pubkey())
 }
 
 fn number_and_unit(text: &str) -> Option<(&str, String)> {

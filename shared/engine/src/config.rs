@@ -5,28 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use l1w_sender::Caps;
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::Result;
-use crate::model::{Address, BatchId, LaneId, Wei};
+use crate::model::{Address, BatchId, LaneId};
 use crate::ports::{Chain, Signer};
-
-/// What one lane may spend.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Caps {
-    /// The most for one unit of gas.
-    pub fee_cap: Wei,
-    /// The most in one UTC day.
-    pub daily_budget: Wei,
-}
 
 pub struct Network {
     /// In lower case.
     pub name: String,
     pub chain_id: u64,
     pub chain: Arc<dyn Chain>,
-    pub lanes: Vec<Lane>,
+    pub lanes: Vec<LaneConfig>,
     pub caps: Caps,
     pub block_time: Duration,
     /// How long a batch that is not full waits for more jobs.
@@ -37,14 +28,14 @@ pub struct Network {
     pub use_context: bool,
 }
 
-pub struct Lane {
+pub struct LaneConfig {
     pub signer: Arc<dyn Signer>,
     sender: OnceCell<Address>,
     /// The bodies of the batches in its context, as far as this process has read them.
     pub(crate) bodies: Mutex<BTreeMap<BatchId, Bytes>>,
 }
 
-impl Lane {
+impl LaneConfig {
     pub fn new(signer: Arc<dyn Signer>) -> Self {
         Self { signer, sender: OnceCell::new(), bodies: Mutex::default() }
     }

@@ -1,37 +1,32 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::intake::{Quotas, SaltSecret};
-use crate::lane::LaneRun;
+use l1w_records::{Records, Stored};
+use l1w_sender::Summary;
+use l1w_tenants::Tenants;
+
+use crate::intake::SaltSecret;
+use crate::lane::{LaneDriver, Scope};
 use crate::limits::SHARDS;
-use crate::model::{Job, LaneId, LaneRecord, NetworkRecord, Stored};
+use crate::model::{Job, LaneId, Millis, NetworkRecord};
 use crate::ports::{Host, Store};
-use crate::records::Records;
 use crate::{Error, Network, Result};
 
 /// One deployment: its store and its networks. It remembers nothing that the store does not.
 pub struct Engine {
-    pub(crate) store: Arc<dyn Store>,
-    pub(crate) host: Arc<dyn Host>,
+    pub store: Arc<dyn Store>,
+    pub tenants: Tenants,
+    records: Records,
     networks: Vec<Network>,
     pub(crate) retention: Option<Duration>,
-    pub(crate) quotas: Quotas,
     pub(crate) salt_secret: tokio::sync::OnceCell<SaltSecret>,
-    /// Spares the writers of one process from racing each other for a version.
-    pub(crate) dataset_turns: [tokio::sync::Mutex<()>; 16],
 }
 
 impl Engine {
     pub fn new(store: Arc<dyn Store>, host: Arc<dyn Host>, networks: Vec<Network>) -> Self {
-        Self {
-            store,
-            host,
-            networks,
-            retention: None,
-            quotas: Quotas::default(),
-            salt_secret: Default::default(),
-            dataset_turns: Default::default(),
-        }
+        let records = Records { store: store.clone(), host };
+        let tenants = Tenants::new(records.clone());
+        Self { store, tenants, records, networks, retention: None, salt_secret: Default::default() }
     }
 
     /// How long the bytes of finished work are kept; None is for ever.
@@ -47,20 +42,24 @@ impl Engine {
         self.networks.iter().find(|network| network.name.eq_ignore_ascii_case(name))
     }
 
-    pub fn records(&self) -> Records<'_> {
-        Records { store: &*self.store, host: &*self.host }
+    pub fn records(&self) -> &Records {
+        &self.records
     }
 
-    pub(crate) async fn lane_runs<'a>(&'a self, network: &'a Network) -> Result<Vec<LaneRun<'a>>> {
+    pub fn now(&self) -> Millis {
+        self.records.host.now()
+    }
+
+    pub(crate) async fn drivers<'a>(&'a self, network: &'a Network) -> Result<Vec<LaneDriver<'a>>> {
         let ids: Arc<[LaneId]> = network.lane_ids().await?.into();
-        let runs = network.lanes.iter().zip(ids.iter()).map(|(lane, id)| LaneRun {
+        let drivers = network.lanes.iter().zip(ids.iter()).map(|(config, id)| LaneDriver {
             engine: self,
             network,
-            lane,
+            config,
             id: id.clone(),
             all: ids.clone(),
         });
-        Ok(runs.collect())
+        Ok(drivers.collect())
     }
 
     pub(crate) async fn stored_network(&self, name: &str) -> Result<Option<Stored<NetworkRecord>>> {
@@ -107,14 +106,13 @@ impl Engine {
                 record.lanes.into_iter().map(|sender| LaneId { chain_id: record.chain_id, sender });
             let absent: Vec<_> = lanes.filter(|id| !present.contains(id)).collect();
             for id in &absent {
-                if self.publishes_datasets(id).await? {
+                if self.is_pinned(id).await? {
                     return stranded(format!("lane {}, which publishes a dataset,", id.sender));
                 }
-            }
-            let absent: Vec<_> = absent.iter().map(LaneRecord::key_of).collect();
-            let absent = self.records().get_all::<LaneRecord>(&absent).await?;
-            if let Some(lane) = absent.iter().flatten().find(|lane| !lane.is_at_rest()) {
-                return stranded(format!("lane {} of network {}", lane.id.sender, record.name));
+                let lane = self.lane_in(id, Scope::Totals).await?;
+                if lane.is_some_and(|lane| lane.summaries.values().any(Summary::is_outstanding)) {
+                    return stranded(format!("lane {} of network {}", id.sender, record.name));
+                }
             }
         }
         Ok(())
@@ -123,11 +121,8 @@ impl Engine {
     /// Refuses a chain that lacks what this table has confirmed, such as a reset test chain.
     pub async fn check_chain(&self, network: &Network) -> Result<()> {
         self.network_record(network).await?;
-        for run in self.lane_runs(network).await? {
-            let Some(last) = run.stored_lane().await?.and_then(|lane| lane.last_final.clone())
-            else {
-                continue;
-            };
+        for lane in self.lane_records(&network.lane_ids().await?).await? {
+            let Some(last) = lane.and_then(|lane| lane.value.last_final) else { continue };
             if network.chain.block_hash(last.block).await?.as_ref() != Some(&last.block_hash) {
                 return Err(Error::Settings(format!(
                     "the chain of network {} lacks block {} ({}), in which these tables have \

@@ -1,7 +1,5 @@
 //! Fixed bounds, and the relations between them.
 
-use std::time::Duration;
-
 pub const MAX_PAYLOAD_BYTES: usize = 256 << 10;
 pub const MAX_KEY_BYTES: usize = 512;
 pub const MAX_REQUEST_ITEMS: usize = 1_000;
@@ -15,14 +13,6 @@ pub const SHARDS: usize = 16;
 
 pub const MAX_BATCH_JOBS: usize = 5_000;
 pub const MAX_BATCH_BYTES: usize = 2 << 20;
-/// No batch is cut finer than this, whatever nodes refuse or the budget allows.
-pub const MIN_PART_BYTES: usize = 8 << 10;
-
-/// Unmined transactions on one lane; geth guarantees an account this many pool slots.
-pub const MAX_IN_FLIGHT: u64 = 16;
-
-/// How long the reconciler leaves a job, or any caller an open batch, to whoever is at work on it.
-pub const GRACE: Duration = Duration::from_secs(3);
 
 const _: () = assert!(MAX_PAYLOAD_BYTES <= MAX_BATCH_BYTES);
 const _: () = assert!(MAX_BATCH_BYTES + 3 * MAX_BATCH_JOBS <= l1w_format::MAX_BODY_BYTES);

@@ -1,13 +1,23 @@
 //! What an operator can change without a redeploy. Lanes see each change on their next step.
 
-use bytes::Bytes;
+use std::time::Duration;
 
-use crate::lane::{Facts, LaneRun};
-use crate::model::{
-    Address, Batch, BatchId, Cargo, LaneId, LaneRecord, NetworkRecord, Record, Wei,
-};
-use crate::rules::opening_fees;
+use bytes::Bytes;
+use l1w_chain::Call;
+use l1w_records::Record;
+use l1w_sender::{Account, Content, Estimate, Event, Purpose, UtxoSet, Wait};
+use tokio::time::Instant;
+
+use crate::lane::{LaneDriver, Pass, Scope};
+use crate::model::{Address, BatchId, LaneId, NetworkRecord, Reason, Wei};
 use crate::{Caps, Engine, Error, Network, Result};
+
+const RESCAN_PATIENCE: Duration = Duration::from_secs(1_800);
+
+/// For a command's own pass over a lane, which has little to do.
+fn soon() -> Instant {
+    Instant::now() + Duration::from_secs(60)
+}
 
 /// A lane as the store and a node see it now.
 pub struct LaneState {
@@ -21,6 +31,10 @@ pub struct LaneState {
     pub draining: bool,
     pub paused: bool,
     pub needs_recovery: bool,
+    /// Whether nodes run an empty transaction from the lane to itself.
+    pub can_call_itself: bool,
+    /// Why it last held jobs back.
+    pub blocked: Option<Reason>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,39 +67,46 @@ impl Engine {
         Ok(self.network_record(network).await?.caps.unwrap_or(network.caps))
     }
 
-    async fn lane_run<'a>(&'a self, network: &'a Network, sender: &Address) -> Result<LaneRun<'a>> {
-        let run = self.lane_runs(network).await?.into_iter().find(|run| run.id.sender == *sender);
-        run.ok_or_else(|| Error::Refused(format!("network {} has no lane {sender}", network.name)))
+    async fn driver<'a>(
+        &'a self,
+        network: &'a Network,
+        sender: &Address,
+    ) -> Result<LaneDriver<'a>> {
+        let driver =
+            self.drivers(network).await?.into_iter().find(|driver| driver.id.sender == *sender);
+        driver
+            .ok_or_else(|| Error::Refused(format!("network {} has no lane {sender}", network.name)))
     }
 
     pub async fn lane_state(&self, network: &Network, sender: &Address) -> Result<LaneState> {
         let record = self.network_record(network).await?;
-        let run = self.lane_run(network, sender).await?;
-        let facts = run.facts().await?;
-        let least = run.estimate(&run.call_to_self(Bytes::new())).await?;
+        let driver = self.driver(network, sender).await?;
+        let pass = driver.observe(Scope::Totals).await?;
+        let (at, least) = (pass.situation(), driver.estimate(Bytes::new()).await?);
+        let floor = Estimate::of_gas(network.chain.gas_alone(&[]));
         Ok(LaneState {
-            least_cost: least.cost_at(facts.outlook.base_fee.max(1)),
+            least_cost: least.unwrap_or(floor).cost_at(at.view.base_fee.max(1)),
             sender: sender.clone(),
-            balance: facts.outlook.balance,
-            base_fee: facts.outlook.base_fee,
-            caps: facts.caps,
-            budget_left: facts.lane.ledger.left(facts.caps.daily_budget, facts.now),
+            balance: at.view.balance,
+            base_fee: at.view.base_fee,
+            caps: at.policy.caps,
+            budget_left: at.lane.budget_left(at.policy.caps.daily_budget, at.now),
             draining: record.draining.contains(sender),
             paused: record.paused,
-            needs_recovery: facts.needs_recovery(),
+            needs_recovery: at.needs_recovery(),
+            can_call_itself: least.is_some(),
+            blocked: self.blockage(&driver.id).await?.map(|blockage| blockage.reason),
         })
     }
 
     pub async fn balance(&self, network: &Network, lane: &LaneId) -> Result<Wei> {
-        let record = self.records().get::<LaneRecord>(&LaneRecord::key_of(lane)).await?;
-        let purse = record.map(|record| record.value.purse).unwrap_or_default();
-        network.chain.balance(&lane.sender, &purse).await
+        let record = self.lane_record(lane).await?;
+        network.chain.balance(&lane.sender, record.as_ref().and_then(|it| it.coins())).await
     }
 
     /// Adds the coins that the key has and the lane does not know, and says what they are worth.
     pub async fn rescan(&self, network: &Network, sender: &Address) -> Result<Wei> {
-        let run = self.lane_run(network, sender).await?;
-        run.rescan(&mut run.facts().await?).await
+        self.driver(network, sender).await?.observe(Scope::Totals).await?.rescan().await
     }
 
     /// A draining lane hands its shards to the others.
@@ -95,14 +116,10 @@ impl Engine {
         sender: &Address,
         draining: bool,
     ) -> Result<()> {
-        let run = self.lane_run(network, sender).await?;
-        if !draining && let Some(lane) = run.stored_lane().await? {
-            self.records()
-                .update(&lane.key(), |lane: &mut LaneRecord| lane.retired = false)
-                .await?;
-        }
+        let driver = self.driver(network, sender).await?;
         if !draining {
-            self.set_retiring(&run.id, false).await?;
+            driver.unretire().await?;
+            self.set_retiring(&driver.id, false).await?;
         }
         self.change_network(network, |record| {
             record.draining.retain(|other| other != sender);
@@ -113,18 +130,18 @@ impl Engine {
 
     /// Drains a lane. True once it has nothing unfinished, and can never open another batch.
     pub async fn retire(&self, network: &Network, sender: &Address) -> Result<bool> {
-        self.set_retiring(&self.lane_run(network, sender).await?.id, true).await?;
+        self.set_retiring(&self.driver(network, sender).await?.id, true).await?;
         self.set_draining(network, sender, true).await?;
-        let mut facts = self.lane_run(network, sender).await?.facts().await?;
-        if facts.needs_recovery() {
+        let driver = self.driver(network, sender).await?;
+        let mut pass = driver.observe(Scope::Totals).await?;
+        pass.run(soon()).await?;
+        if pass.situation().needs_recovery() {
             return Err(Error::Refused("the network needs `l1w lane recover` first".into()));
         }
-        let unstamped = self.store.list(&Batch::active_list(&facts.lane.id), 1).await?;
-        if !facts.lane.is_at_rest() || !unstamped.is_empty() {
+        if !pass.lane().is_at_rest() || !pass.lane().summaries.is_empty() {
             return Ok(false);
         }
-        facts.lane.retired = true;
-        self.records().save(&mut facts.lane).await
+        pass.record(Event::Retired).await.map(|()| true)
     }
 
     /// Sends `amount`, or all but the fee, on the lane's own next nonce. None while the lane has
@@ -136,40 +153,93 @@ impl Engine {
         to: &Address,
         amount: Option<Wei>,
     ) -> Result<Option<Withdrawal>> {
-        let run = self.lane_run(network, sender).await?;
-        let mut facts = run.facts().await?;
-        if !facts.shards.is_empty() && !self.network_record(network).await?.paused {
+        let driver = self.driver(network, sender).await?;
+        let mut pass = driver.observe(Scope::Totals).await?;
+        if !pass.shards.is_empty() && !pass.policy.paused {
             return Err(Error::Refused("drain the lane or pause the network first".into()));
         }
-        if facts.lane.ledger.reserved > 0 || facts.in_flight() > 0 {
+        pass.run(soon()).await?;
+        if !pass.lane().is_settled() || pass.situation().in_flight() > 0 {
             return Ok(None);
         }
-        let value = run.spendable(&facts, to, amount).await?;
-        let transfer = vec![Cargo::Transfer { to: to.clone(), value }];
-        let nonce = facts.lane.next_nonce;
-        let batch = run.enqueue(transfer, &mut facts, |lane| lane.next_nonce == nonce).await?;
-        Ok(Some(Withdrawal { batch: batch.id, value }))
+        let value = pass.spendable(to, amount).await?;
+        let (batch, nonce) =
+            (BatchId(self.records().host.random_id()), pass.lane().record.next_nonce);
+        let transfer = Content::Transfer { to: to.clone(), value };
+        if let Some(wait) = pass.sign_alone(batch, transfer, Purpose::Work, nonce).await? {
+            return Err(cannot_withdraw_for(wait));
+        }
+        // It is stored, so the stack sends it even if this fails.
+        pass.run(soon()).await.ok();
+        Ok(Some(Withdrawal { batch, value }))
     }
 }
 
-impl LaneRun<'_> {
+fn cannot_withdraw(why: &str) -> Error {
+    Error::Refused(format!("cannot withdraw: {why}"))
+}
+
+fn cannot_withdraw_for(wait: Wait) -> Error {
+    match wait {
+        Wait::Blocked(reason) => cannot_withdraw(reason.name()),
+        Wait::Busy | Wait::NextBlock | Wait::MoreJobs => Error::Overtaken,
+    }
+}
+
+impl Pass<'_> {
+    /// Adds the coins that the key has and the lane does not know, and says what they are worth.
+    pub(crate) async fn rescan(&mut self) -> Result<Wei> {
+        let (driver, height) = (self.driver, |pass: &Self| pass.lane().record.coins()?.height());
+        let (found, true) = driver.chain().search_coins(&driver.id.sender, RESCAN_PATIENCE).await?
+        else {
+            return Err(Error::Refused("the node does not allow a search for coins (`scantxoutset`); list first one that does".into()));
+        };
+        // The lane must have reached the search's block, or the blocks between would add a coin twice.
+        while height(self) < found.height() {
+            let before = height(self);
+            self.observe_again().await?;
+            self.run(soon()).await?;
+            if height(self) == before {
+                return Err(Error::Overtaken);
+            }
+        }
+        let record = &self.lane().record;
+        let Some(known) = record.coins() else { return Ok(0) };
+        let mut coins: UtxoSet = known.clone();
+        for coin in
+            found.coins.into_iter().filter(|coin| known.coins.iter().all(|it| it.id != coin.id))
+        {
+            // Asked again now, since the lane never sees a spend in a block that it has passed.
+            if driver.chain().is_unspent(&coin.id).await? {
+                coins.add([coin]);
+            }
+        }
+        let added = coins.balance(u64::MAX).saturating_sub(known.balance(u64::MAX));
+        let (before, next_nonce) =
+            ((record.account.clone(), record.next_nonce).into(), record.next_nonce);
+        self.record(Event::AccountRead { before, account: Account::Coins(coins), next_nonce })
+            .await?;
+        Ok(added)
+    }
+
     /// Refuses a withdrawal that could not be signed at once, so that none is left waiting.
-    async fn spendable(&self, facts: &Facts, to: &Address, amount: Option<Wei>) -> Result<Wei> {
-        let refuse = |why: &str| Error::Refused(format!("cannot withdraw: {why}"));
-        let probe = Cargo::Transfer { to: to.clone(), value: 1 };
-        if !facts.admits(&probe) {
+    async fn spendable(&self, to: &Address, amount: Option<Wei>) -> Result<Wei> {
+        let (at, driver, refuse) = (self.situation(), self.driver, cannot_withdraw);
+        if !at.admits(&Content::Transfer { to: to.clone(), value: 1 }) {
             return Err(refuse("the key has transactions that the table does not know"));
         }
-        let fees =
-            opening_fees(&facts.outlook, facts.caps.fee_cap).map_err(|why| refuse(why.name()))?;
-        if facts.outlook.balance == 0 {
+        let fees = at.opening_fees().map_err(|why| refuse(why.name()))?;
+        if at.view.balance == 0 {
             return Err(refuse("the lane is empty"));
         }
-        let call = self.call_for(self.new_batch_id(), &probe).await?;
-        let estimate = self.estimate(&call).await?;
-        facts.afford(estimate, fees).map_err(|why| refuse(why.name()))?;
+        let call = Call { to: to.clone(), value: 1, data: Bytes::new() };
+        let estimate = driver.chain().estimate(&driver.id.sender, &call, None).await?;
+        let estimate =
+            estimate.ok_or_else(|| refuse("nodes will not run a payment to that address"))?;
+        let allowance = at.allowance(Purpose::Work);
+        at.first_fees(allowance, estimate).map_err(cannot_withdraw_for)?;
         // Half as much again, so that a few fee bumps can be paid for.
-        let most = facts.allowance().funds.saturating_sub(estimate.cost_at(fees.max_fee) * 3 / 2);
+        let most = allowance.funds.saturating_sub(estimate.cost_at(fees.max_fee) * 3 / 2);
         let value = amount.unwrap_or(most);
         match (1..=most).contains(&value) {
             true => Ok(value),

@@ -2,9 +2,10 @@
 
 use futures::future::try_join_all;
 
-use crate::lane::LaneRun;
-use crate::model::{Batch, BatchReport, Job, LaneReport, Millis, NetworkRecord, Reason, Wei};
-use crate::records::from_json;
+use l1w_records::from_json;
+
+use crate::lane::{LaneDriver, Scope};
+use crate::model::{BatchReport, Job, Millis, NetworkRecord, Reason, Wei, keys};
 use crate::{Engine, Network, Result};
 
 const COUNTED_IN_A_SHARD: usize = 250;
@@ -28,47 +29,44 @@ impl Engine {
         let stored = self.stored_network(&network.name).await?;
         let record = stored
             .map_or_else(|| NetworkRecord::new(network, String::new()), |stored| stored.value);
-        try_join_all(self.lane_runs(network).await?.iter().map(|run| run.overview(&record))).await
+        try_join_all(self.drivers(network).await?.iter().map(|driver| driver.overview(&record)))
+            .await
     }
 }
 
-impl LaneRun<'_> {
+impl LaneDriver<'_> {
     async fn overview(&self, record: &NetworkRecord) -> Result<LaneOverview> {
         let (store, shards) = (&self.engine.store, record.shards_of(&self.all, &self.id));
-        let (report, active, done) = (
-            LaneReport::key_of(&self.id),
-            Batch::active_list(&self.id),
-            Batch::done_list(&self.id),
-        );
-        let (lane, report, waiting, active, done) = futures::try_join!(
-            self.stored_lane(),
-            self.records().get::<LaneReport>(&report),
+        let done = keys::done_batches(&self.id);
+        let (lane, blockage, waiting, done) = futures::try_join!(
+            self.engine.lane_in(&self.id, Scope::Totals),
+            self.engine.blockage(&self.id),
             self.list_waiting(&shards, COUNTED_IN_A_SHARD),
-            store.list_newest(&active, BATCHES_SHOWN),
             store.list_newest(&done, BATCHES_SHOWN),
         )?;
-        let unfinished = active
-            .into_iter()
-            .map(|listed| listed.key)
-            .filter(|key| done.iter().all(|done| done.key != *key));
-        let unfinished = self.records().get_all::<Batch>(&Vec::from_iter(unfinished)).await?;
+        let mut unfinished = Vec::from_iter(lane.iter().flat_map(|lane| &lane.summaries));
+        unfinished.retain(|(id, _)| done.iter().all(|done| done.key != keys::batch(**id)));
+        unfinished.sort_by_key(|(_, batch)| std::cmp::Reverse(batch.opened_at));
+        let shown = Vec::from_iter(unfinished.iter().take(BATCHES_SHOWN).map(|(id, _)| **id));
+        let unfinished = self.engine.batches(shown).await?;
         let mut batches: Vec<_> =
-            unfinished.iter().flatten().filter_map(|batch| batch.report()).collect();
+            unfinished.iter().filter_map(|batch| BatchReport::of(batch)).collect();
         for listed in &done {
             batches.push(from_json(&listed.key, listed.summary.as_bytes())?);
         }
         let oldest_waiting =
             waiting.iter().flatten().map(|listed| Job::accepted_at(listed.order)).min();
-        let ledger = lane.map(|lane| lane.ledger).unwrap_or_default();
         let blocked =
-            record.paused.then_some(Reason::Paused).or(report.and_then(|report| report.blocked));
+            record.paused.then_some(Reason::Paused).or(blockage.map(|blockage| blockage.reason));
         Ok(LaneOverview {
             reason: blocked.or(oldest_waiting.map(|_| Reason::Batching)),
             waiting: waiting.iter().map(Vec::len).sum(),
             more_are_waiting: waiting.iter().any(|shard| shard.len() == COUNTED_IN_A_SHARD),
             oldest_waiting,
-            spent_today: ledger.spent(self.engine.host.now()),
-            reserved: ledger.reserved,
+            spent_today: lane
+                .as_ref()
+                .map_or(0, |lane| lane.record.spending.today(self.engine.now())),
+            reserved: lane.map_or(0, |lane| lane.reserved()),
             daily_budget: record.caps.unwrap_or(self.network.caps).daily_budget,
             batches,
         })

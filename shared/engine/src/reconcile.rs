@@ -3,17 +3,40 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
+use l1w_sender::limits::GRACE;
+use l1w_sender::{Restriction, Situation, Summary, Wait, age};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use crate::lane::{Backlog, Facts, Gate, LaneRun, Step, age};
-use crate::limits::GRACE;
-use crate::model::{Address, Batch, Reason, Role, Wei};
+use crate::lane::{Backlog, LaneDriver, Pass, Scope};
+use crate::model::{Address, Blockage, Reason, Role, Wei, keys};
 use crate::work::WIND_DOWN;
 use crate::{Engine, Error, Network, Result};
 
 const SHORTEST_ROUND: Duration = Duration::from_secs(1);
+
+/// Work beside the engine's that each round does on a lane, such as publishing its datasets.
+#[async_trait]
+pub trait LaneTask: Send + Sync {
+    /// Starts no work past `until`. `finalized` is the chain's latest final block.
+    async fn advance(
+        &self,
+        lane: &LaneDriver<'_>,
+        finalized: u64,
+        until: Instant,
+    ) -> Result<TaskReport>;
+}
+
+#[derive(Default)]
+pub struct TaskReport {
+    /// Whether the next block may give the task something to do.
+    pub busy: bool,
+    pub blocked: Option<Reason>,
+    /// A failure that holds up neither the rest of the task nor the lane.
+    pub error: Option<Error>,
+}
 
 /// A lane as the last round found it.
 #[derive(Clone, Debug, Default)]
@@ -41,13 +64,17 @@ pub struct LaneHealth {
 
 impl Engine {
     /// Makes a round once a block while any work is in flight, and stops by `deadline`.
-    pub fn reconcile(&self, deadline: Instant) -> BoxFuture<'_, Vec<LaneHealth>> {
-        self.poll_networks(deadline).boxed()
+    pub fn reconcile<'a>(
+        &'a self,
+        task: &'a dyn LaneTask,
+        deadline: Instant,
+    ) -> BoxFuture<'a, Vec<LaneHealth>> {
+        self.poll_networks(task, deadline).boxed()
     }
 
-    async fn poll_networks(&self, deadline: Instant) -> Vec<LaneHealth> {
+    async fn poll_networks(&self, task: &dyn LaneTask, deadline: Instant) -> Vec<LaneHealth> {
         let busy = AtomicUsize::new(0);
-        let loops = self.networks().iter().map(|network| self.poll(network, &busy, deadline));
+        let loops = self.networks().iter().map(|network| self.poll(network, task, &busy, deadline));
         let mut health = join_all(loops).await.concat();
         if let Ok(Err(error)) = timeout_at(deadline, self.check_nothing_is_stranded()).await {
             tracing::error!(%error, "work may be stranded");
@@ -59,6 +86,7 @@ impl Engine {
     async fn poll(
         &self,
         network: &Network,
+        task: &dyn LaneTask,
         busy: &AtomicUsize,
         deadline: Instant,
     ) -> Vec<LaneHealth> {
@@ -70,7 +98,7 @@ impl Engine {
             vec![LaneHealth { network: network.name.clone(), error, ..LaneHealth::default() }];
         loop {
             let next = Instant::now() + interval;
-            let Ok(found) = timeout_at(deadline, self.round(network, deadline)).await else {
+            let Ok(found) = timeout_at(deadline, self.round(network, task, deadline)).await else {
                 break;
             };
             health = found;
@@ -90,22 +118,27 @@ impl Engine {
     }
 
     /// One pass over a network's lanes.
-    pub async fn round(&self, network: &Network, deadline: Instant) -> Vec<LaneHealth> {
+    pub async fn round(
+        &self,
+        network: &Network,
+        task: &dyn LaneTask,
+        deadline: Instant,
+    ) -> Vec<LaneHealth> {
         let blank = LaneHealth { network: network.name.clone(), ..LaneHealth::default() };
-        let runs = match self.lane_runs(network).await {
-            Ok(runs) => runs,
+        let drivers = match self.drivers(network).await {
+            Ok(drivers) => drivers,
             Err(error) => {
                 tracing::error!(network = network.name, %error, "cannot reach the lanes' keys");
                 return vec![LaneHealth { error: Some(error), ..blank }];
             }
         };
-        let rounds = runs.iter().map(|run| async {
-            let mut health = LaneHealth { sender: Some(run.id.sender.clone()), ..blank.clone() };
-            match run.round(&mut health, deadline).await {
+        let rounds = drivers.iter().map(|driver| async {
+            let mut health = LaneHealth { sender: Some(driver.id.sender.clone()), ..blank.clone() };
+            match driver.round(&mut health, task, deadline).await {
                 Ok(()) => {}
                 Err(Error::Overtaken) => health.busy = true,
                 Err(error) => {
-                    tracing::warn!(lane = %run.id, %error, "a round failed");
+                    tracing::warn!(lane = %driver.id, %error, "a round failed");
                     health.error = Some(error);
                 }
             }
@@ -115,99 +148,125 @@ impl Engine {
     }
 }
 
-impl LaneRun<'_> {
-    async fn round(&self, health: &mut LaneHealth, deadline: Instant) -> Result<()> {
-        let record = self.engine.network_record(self.network).await?;
-        let mut backlog = Backlog::default();
-        let oldest = self.oldest_waiting(&record.shards_of(&self.all, &self.id)).await?;
-        let waited = oldest.map(|at| age(self.engine.host.now(), at)).unwrap_or_default();
-        health.block_time = self.network.block_time;
-        health.oldest_waiting = waited.saturating_sub(self.network.max_wait);
+/// What a round did about the jobs that wait.
+enum Swept {
+    /// A worker has the lane, or is about to, and reports on it.
+    LeftToWorker,
+    /// A worker is sealing batches, so only jobs that it passes over can be held back.
+    WorkerIsSealing,
+    Done(Option<Blockage>),
+}
 
-        let outcome = async {
-            let mut facts = self.facts().await?;
-            health.note(&facts);
-            let watched = self.watch(&mut facts, deadline - WIND_DOWN / 2).await?;
-            health.oldest_unmined =
-                watched.oldest_unmined.map(|at| age(facts.now, at)).unwrap_or_default();
-            health.oldest_unconfirmed =
-                watched.oldest.map(|at| age(facts.now, at)).unwrap_or_default();
-            let tended = self.tend_datasets(&mut facts, deadline - WIND_DOWN).await?;
-            health.error = tended.error;
-            health.busy = watched.oldest.is_some()
-                || tended.busy
-                || facts.in_flight() > 0
-                || facts.gate == Some(Gate::Stranger);
-            let step = match oldest.is_some() || !facts.lane.open.is_empty() {
-                true => Some(self.sweep(&mut backlog, facts, waited, deadline).await?),
-                false => None,
-            };
-            Ok((watched.blocked.or(tended.blocked), step))
-        };
-        health.blocked = match outcome.await {
-            Ok((blocked, Some(Step::Blocked(reason)))) => blocked.or(Some(reason)),
-            // The worker has the lane, and reports on it.
-            Ok((None, Some(Step::Busy))) => {
-                health.busy = true;
-                return Ok(());
-            }
-            Ok((blocked, step)) => {
-                health.busy |= step.is_some();
-                blocked
-            }
+impl LaneDriver<'_> {
+    async fn round(
+        &self,
+        health: &mut LaneHealth,
+        task: &dyn LaneTask,
+        deadline: Instant,
+    ) -> Result<()> {
+        let record = self.engine.network_record(self.network).await?;
+        let oldest = self.oldest_waiting(&record.shards_of(&self.all, &self.id)).await?;
+        let waited = oldest.map(|at| age(self.engine.now(), at));
+        health.block_time = self.network.block_time;
+        health.oldest_waiting = waited.unwrap_or_default().saturating_sub(self.network.max_wait);
+
+        let blockage = match self.follow_and_sweep(health, task, waited, deadline).await {
             Err(error @ Error::Nodes(_)) => {
-                let active = self.engine.store.list(&Batch::active_list(&self.id), 1).await?;
-                health.busy = oldest.is_some() || !active.is_empty();
+                let unfinished =
+                    self.engine.store.list(&keys::unfinished_batches(&self.id), 1).await?;
+                health.busy = oldest.is_some() || !unfinished.is_empty();
                 health.blocked = Some(Reason::NodesUnreachable);
-                self.report(health.blocked).await?;
+                self.report(health.blocked.map(Blockage::from)).await?;
                 return Err(error);
             }
-            Err(error) => return Err(error),
+            outcome => outcome?,
         };
-        if health.needs_recovery {
-            health.blocked = Some(Reason::Paused);
-        }
-        self.report(health.blocked).await
+        health.blocked = blockage.map(|blockage| blockage.reason);
+        self.report(blockage).await
+    }
+
+    async fn follow_and_sweep(
+        &self,
+        health: &mut LaneHealth,
+        task: &dyn LaneTask,
+        waited: Option<Duration>,
+        deadline: Instant,
+    ) -> Result<Option<Blockage>> {
+        let mut pass = self.observe(Scope::Due).await?;
+        health.note(&pass);
+        let followed = pass.run(deadline - WIND_DOWN / 2).await?;
+        health.needs_recovery = pass.situation().needs_recovery();
+        health.busy |= pass.lane().summaries.values().any(|batch| !batch.is_open);
+        let task = task.advance(self, pass.view.finalized, deadline - WIND_DOWN).await?;
+        health.busy |= task.busy || followed.backlog_wait == Some(Wait::Busy);
+        health.error = task.error;
+
+        let blocked =
+            pass.recovery_blockage().or(followed.blocked).or(task.blocked.map(Into::into));
+        let Some(waited) = waited else { return Ok(blocked) };
+        let swept = self.sweep(pass, waited, deadline).await?;
+        // What holds up every job is looked at again on the next tick.
+        health.busy |= !matches!(swept, Swept::Done(Some(_)));
+        Ok(match swept {
+            _ if blocked.is_some() => blocked,
+            Swept::Done(blocked) => blocked,
+            Swept::LeftToWorker => self.engine.blockage(&self.id).await?,
+            Swept::WorkerIsSealing => {
+                let reported = self.engine.blockage(&self.id).await?;
+                reported.filter(|blockage| blockage.from_bytes > 0 && waited >= GRACE)
+            }
+        })
     }
 
     /// Batches the jobs that no worker has taken, for about one block.
-    async fn sweep(
-        &self,
-        backlog: &mut Backlog,
-        mut facts: Facts,
-        oldest_waiting: Duration,
+    async fn sweep<'a>(
+        &'a self,
+        mut pass: Pass<'a>,
+        waited: Duration,
         deadline: Instant,
-    ) -> Result<Step> {
-        let worker_is_sealing = facts
-            .lane
-            .last_seal
-            .is_some_and(|(at, role)| role == Role::Worker && age(facts.now, at) < GRACE);
-        if facts.lane.open.is_empty() && (oldest_waiting < GRACE || worker_is_sealing) {
-            // A worker that seals is blocked by nothing, whatever it reported before.
-            return Ok(if worker_is_sealing { Step::Progressed } else { Step::Busy });
+    ) -> Result<Swept> {
+        let Situation { lane, now, .. } = pass.situation();
+        let is_sealing = |(at, role)| role == Role::Worker && age(now, at) < GRACE;
+        if lane.record.last_seal.is_some_and(is_sealing) {
+            return Ok(Swept::WorkerIsSealing);
+        }
+        if waited < GRACE {
+            return Ok(Swept::LeftToWorker);
         }
         let until = (Instant::now() + self.network.block_time.max(GRACE)).min(deadline - WIND_DOWN);
+        let mut backlog = Backlog::default();
         loop {
-            self.peek(backlog, &facts.shards).await?;
-            if backlog.oldest().is_none() && facts.lane.open.is_empty() {
-                return Ok(Step::Progressed);
+            self.peek(&mut backlog, &pass.shards).await?;
+            if backlog.oldest().is_none() {
+                return Ok(Swept::Done(backlog.passed_over()));
             }
-            let step = self.advance(backlog, &mut facts, Role::Reconciler).await?;
-            if step != Step::Progressed || Instant::now() >= until {
-                return Ok(step);
+            let outcome =
+                pass.run_with(&mut backlog, Role::Reconciler, deadline - WIND_DOWN / 2).await?;
+            match outcome.backlog_wait {
+                Some(Wait::Busy) => return Ok(Swept::LeftToWorker),
+                None if Instant::now() < until => pass = self.observe(Scope::Unsigned).await?,
+                _ => return Ok(Swept::Done(outcome.blocked)),
             }
-            facts = self.facts().await?;
         }
     }
 }
 
 impl LaneHealth {
-    fn note(&mut self, facts: &Facts) {
-        let opened = facts.lane.open.first().map(|opened| age(facts.now, opened.at));
-        self.oldest_waiting = self.oldest_waiting.max(opened.unwrap_or_default());
-        self.needs_recovery = facts.needs_recovery();
-        self.balance = Some(facts.outlook.balance).filter(|_| !facts.shards.is_empty());
-        self.daily_budget = facts.caps.daily_budget;
-        self.committed = facts.lane.ledger.spent(facts.now) + facts.lane.ledger.reserved;
+    fn note(&mut self, pass: &Pass) {
+        let at = pass.situation();
+        let oldest = |is_counted: fn(&Summary) -> bool| {
+            let counted = at.lane.summaries.values().filter(|batch| is_counted(batch));
+            counted.map(|batch| age(at.now, batch.opened_at)).max().unwrap_or_default()
+        };
+        self.oldest_waiting = self.oldest_waiting.max(oldest(|batch| batch.is_open));
+        self.oldest_unmined = oldest(|batch| !batch.is_open && batch.mined.is_none());
+        self.oldest_unconfirmed = oldest(|batch| !batch.is_open);
+        self.needs_recovery = at.needs_recovery();
+        self.busy = at.in_flight() > 0
+            || at.restriction() == Some(Restriction::ForeignTransaction)
+            || !at.lane.is_consistent();
+        self.balance = Some(at.view.balance).filter(|_| !pass.shards.is_empty());
+        self.daily_budget = at.policy.caps.daily_budget;
+        self.committed = at.lane.record.spending.today(at.now) + at.lane.reserved();
     }
 }

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
+use l1w_sender::limits::GRACE;
+use l1w_sender::{ChainView, Wait};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use crate::lane::{Backlog, LaneRun, Step};
-use crate::limits::GRACE;
+use crate::lane::{Backlog, LaneDriver, Scope};
 use crate::model::{JobId, Reason, Role};
 use crate::{Engine, Error, Result};
 
@@ -36,17 +37,17 @@ impl Engine {
             return Ok(());
         };
         let record = self.network_record(network).await?;
-        let runs = self.lane_runs(network).await?;
-        let drains = runs.iter().filter_map(|run| {
-            let shards = record.shards_of(&run.all, &run.id);
+        let drivers = self.drivers(network).await?;
+        let drains = drivers.iter().filter_map(|driver| {
+            let shards = record.shards_of(&driver.all, &driver.id);
             let hints: Vec<_> = jobs.iter().filter(|id| shards.contains(&id.shard())).collect();
             (!hints.is_empty()).then_some(async move {
                 let backlog = Backlog::hinted(hints.into_iter().copied());
-                match run.drain(backlog, &shards, deadline).await {
+                match driver.drain(backlog, &shards, deadline).await {
                     // Failing the message would only block the lane's group until it is redelivered.
                     Err(error @ Error::Nodes(_)) => {
-                        tracing::warn!(lane = %run.id, %error, "left to the reconciler");
-                        run.report(Some(Reason::NodesUnreachable)).await
+                        tracing::warn!(lane = %driver.id, %error, "left to the reconciler");
+                        driver.report(Some(Reason::NodesUnreachable.into())).await
                     }
                     outcome => outcome,
                 }
@@ -57,7 +58,7 @@ impl Engine {
     }
 }
 
-impl LaneRun<'_> {
+impl LaneDriver<'_> {
     async fn drain(&self, mut backlog: Backlog, shards: &[usize], deadline: Instant) -> Result<()> {
         let patience = (self.network.block_time.min(LONGEST_BLOCK_AWAITED) * 2).max(GRACE);
         let mut give_up = Instant::now() + patience;
@@ -66,26 +67,26 @@ impl LaneRun<'_> {
             if backlog.oldest().is_none() {
                 break;
             }
-            let mut pulse = 0;
             let step = async {
-                let mut facts = self.facts().await?;
-                pulse = facts.outlook.pulse;
-                self.advance(&mut backlog, &mut facts, Role::Worker).await
+                let mut pass = self.observe(Scope::Unsigned).await?;
+                let outcome = pass.run_with(&mut backlog, Role::Worker, deadline).await?;
+                Ok((outcome, pass.view))
             };
-            match step.await {
-                Ok(Step::Progressed) => give_up = Instant::now() + patience,
-                Ok(Step::Blocked(reason)) => return self.report(Some(reason)).await,
-                Ok(Step::AwaitMoreJobs) => break,
-                Ok(Step::AwaitBlock) => {
-                    if !self.await_block(pulse, &mut backlog, shards, give_up).await? {
-                        break;
-                    }
+            let (wait, view) = match step.await {
+                Ok((outcome, view)) if outcome.blocked.is_none() => (outcome.backlog_wait, view),
+                Ok((outcome, view)) => {
+                    self.report(outcome.blocked).await?;
+                    (outcome.backlog_wait, view)
                 }
-                Ok(Step::Busy) | Err(Error::Overtaken) if Instant::now() < give_up => {
-                    sleep(self.poll_interval()).await;
-                }
-                Ok(Step::Busy) | Err(Error::Overtaken) => break,
+                Err(Error::Overtaken) => (Some(Wait::Busy), ChainView::default()),
                 Err(error) => return Err(error),
+            };
+            match wait {
+                None => give_up = Instant::now() + patience,
+                Some(Wait::NextBlock)
+                    if self.await_block(&view, &mut backlog, shards, give_up).await? => {}
+                Some(Wait::Busy) if Instant::now() < give_up => sleep(self.poll_interval()).await,
+                Some(_) => break,
             }
         }
         Ok(())
@@ -98,7 +99,7 @@ impl LaneRun<'_> {
     /// Reads payloads meanwhile. False if neither a block nor a full batch comes in time.
     async fn await_block(
         &self,
-        pulse: u64,
+        view: &ChainView,
         backlog: &mut Backlog,
         shards: &[usize],
         give_up: Instant,
@@ -122,7 +123,7 @@ impl LaneRun<'_> {
                 self.load(backlog).await?;
             }
             sleep_until(next).await;
-            if self.chain().pulse(&self.id.sender).await? > pulse {
+            if self.chain().has_moved_since(&self.id.sender, view).await? {
                 return Ok(true);
             }
         }

@@ -1,7 +1,7 @@
 //! Amounts of ether, as people write them.
 
 use alloy_primitives::utils::{ParseUnits, Unit};
-use l1w_engine::model::Wei;
+use l1w_chain::Wei;
 
 /// A number and its unit, such as `30 gwei` or `0.5 ETH`. A bare number is ambiguous.
 pub fn parse_amount(text: &str) -> Result<Wei, &'static str> {

@@ -1,36 +1,23 @@
-use alloy_primitives::{Address, B256, Bytes, U64, U256, address, keccak256};
+use std::ops::RangeInclusive;
+
+use alloy_primitives::{B256, Bytes, U256};
 use async_trait::async_trait;
 use futures::future::try_join_all;
-use l1w_engine::model::{self, Envelope, Hash, Inclusion, Live, Purse, Signed, Stake, Wei};
-use l1w_engine::ports::{
-    Call, Chain, Estimate, Market, Outlook, Reach, Registry, SendOutcome, Signer,
-};
+use l1w_chain::{Address, Call, Hash, Inclusion, SentTx, Wei};
+use l1w_engine::ports::{Chain, HistoryCursor, Reach, Signer};
 use l1w_engine::{Error, Result};
+use l1w_evm_node::{Node, Nodes, from_address, to_address};
 use l1w_format::Place;
-use l1w_rpc::{NodeError, NodeResult, TransportError, optional};
-use serde::Deserialize;
+use l1w_rpc::{NodeError, NodeResult, optional};
+use l1w_sender::{
+    Account, ChainView, Envelope, Estimate, Funding, LaneRecord, Market, NonceState, NoncesUsed,
+    SendOutcome, SendState, Settlement, Signature, UtxoSet,
+};
 use serde_json::json;
 
-use crate::node::Node;
-use crate::send_errors::classify;
-use crate::types::{from_address, to_address};
-use crate::{Nodes, transaction};
-
-const GAS_PRICE_ORACLE: Address = address!("420000000000000000000000000000000000000F");
-/// More than a signed transaction holds beside its calldata.
-const ENVELOPE_BYTES: usize = 160;
-
-/// How a chain charges for posting its transactions to Ethereum.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum L1Fee {
-    #[default]
-    None,
-    /// Beside gas.
-    OpStack,
-    /// As gas, whose amount therefore moves with Ethereum's prices.
-    Arbitrum,
-}
+use crate::estimate::estimate;
+use crate::send_errors::as_outcome;
+use crate::{L1Fee, history, settle, transaction};
 
 pub struct EvmChain {
     pub nodes: Nodes,
@@ -38,19 +25,13 @@ pub struct EvmChain {
     pub l1_fee: L1Fee,
 }
 
-async fn balance(node: &Node, sender: Address, block: impl serde::Serialize) -> NodeResult<Wei> {
+async fn balance(
+    node: &Node,
+    sender: alloy_primitives::Address,
+    block: impl serde::Serialize,
+) -> NodeResult<Wei> {
     let balance: U256 = node.call("eth_getBalance", json!([sender, block])).await?;
     Ok(balance.saturating_to())
-}
-
-/// A node's refusal of a transaction is an answer, not a failure.
-fn as_outcome<T>(answer: NodeResult<T>) -> NodeResult<Result<T, SendOutcome>> {
-    match answer {
-        Ok(value) => Ok(Ok(value)),
-        Err(NodeError::Refused { message, .. }) => Ok(Err(classify(&message))),
-        Err(NodeError::Transport(TransportError::TooLarge)) => Ok(Err(SendOutcome::Oversized)),
-        Err(error) => Err(error),
-    }
 }
 
 async fn send_raw(node: &Node, params: &serde_json::Value) -> NodeResult<SendOutcome> {
@@ -58,72 +39,76 @@ async fn send_raw(node: &Node, params: &serde_json::Value) -> NodeResult<SendOut
     Ok(as_outcome(answer)?.err().unwrap_or(SendOutcome::Taken))
 }
 
-impl EvmChain {
-    async fn surcharge(&self, node: &Node, call: &Call) -> NodeResult<Wei> {
-        if self.l1_fee != L1Fee::OpStack {
-            return Ok(0);
-        }
-        let size = B256::from(U256::from(call.data.len() + ENVELOPE_BYTES));
-        let data =
-            Bytes::from([&keccak256("getL1FeeUpperBound(uint256)")[..4], &size[..]].concat());
-        let params = json!([{"to": GAS_PRICE_ORACLE, "data": data}, "latest"]);
-        let bound: B256 = node.call("eth_call", params).await?;
-        // No field of the transaction caps this fee, so leave room for Ethereum's to double.
-        Ok(U256::from_be_bytes(bound.0).saturating_to::<Wei>().saturating_mul(2))
-    }
+async fn view_on(node: &Node, sender: alloy_primitives::Address) -> NodeResult<ChainView> {
+    let tip = async { optional(node.call::<U256>("eth_maxPriorityFeePerGas", json!([])).await) };
+    let (latest, finalized, pending_nonce, tip) =
+        futures::try_join!(node.latest(), node.finalized(), node.nonce(sender, "pending"), tip)?;
+    // At that very block, so that whatever used a nonce can be found at or below it.
+    let (mined_nonce, balance) = futures::try_join!(
+        node.nonce(sender, latest.number),
+        balance(node, sender, latest.number)
+    )?;
+    let lacks = |what: &str| NodeError::Inconsistent(format!("it cannot name {what}"));
+    let head = latest.number.to();
+    let block_gas = Some(latest.gas_limit.saturating_to()).filter(|gas| *gas > 0);
+    Ok(ChainView {
+        head,
+        finalized: finalized.ok_or_else(|| lacks("the finalized block"))?.min(head),
+        mined_nonce,
+        pending_nonce,
+        balance,
+        base_fee: latest.base_fee_per_gas.ok_or_else(|| lacks("a base fee (EIP-1559)"))?.to(),
+        tip: tip.unwrap_or_default().saturating_to(),
+        market: Market { block_gas: block_gas.unwrap_or(u64::MAX), ..Market::default() },
+        ..ChainView::default()
+    })
 }
 
 #[async_trait]
 impl Chain for EvmChain {
-    fn registry(&self) -> Option<&dyn Registry> {
-        Some(self)
-    }
-
-    fn address(&self, public_key: &[u8]) -> Result<model::Address> {
+    fn address(&self, public_key: &[u8]) -> Result<Address> {
         k256::ecdsa::VerifyingKey::from_sec1_bytes(public_key)
-            .map(|key| to_address(Address::from_public_key(&key)))
+            .map(|key| to_address(alloy_primitives::Address::from_public_key(&key)))
             .map_err(|_| Error::Signer("the public key is not on secp256k1".into()))
     }
 
-    async fn outlook(&self, sender: &model::Address) -> Result<Outlook> {
+    async fn view(&self, sender: &Address) -> Result<ChainView> {
         let sender = from_address(sender)?;
-        self.nodes.on_any(|node| Self::outlook_on(node, sender)).await
+        Ok(self.nodes.on_any(|node| view_on(node, sender)).await?)
     }
 
-    async fn pulse(&self, sender: &model::Address) -> Result<u64> {
+    async fn has_moved_since(&self, sender: &Address, view: &ChainView) -> Result<bool> {
         let sender = from_address(sender)?;
-        self.nodes.on_any(|node| node.nonce(sender, "latest")).await
+        Ok(self.nodes.on_any(|node| node.nonce(sender, "latest")).await? > view.mined_nonce)
     }
 
-    async fn balance(&self, sender: &model::Address, _: &Purse) -> Result<Wei> {
+    fn account_at(&self, _: Option<(u64, Hash)>) -> Account {
+        Account::Nonces(NonceState::default())
+    }
+
+    async fn balance(&self, sender: &Address, _: Option<&UtxoSet>) -> Result<Wei> {
         let sender = from_address(sender)?;
-        self.nodes.on_any(|node| balance(node, sender, "latest")).await
+        Ok(self.nodes.on_any(|node| balance(node, sender, "latest")).await?)
     }
 
     async fn block_hash(&self, block: u64) -> Result<Option<Hash>> {
-        self.nodes.on_any(|node| node.block_hash(block)).await
+        Ok(self.nodes.on_any(|node| node.block_hash(block)).await?)
     }
 
-    async fn estimate(&self, sender: &model::Address, call: &Call, _: &Stake) -> Result<Estimate> {
-        let data = Bytes::from(call.data.clone());
-        let request = &json!([{"from": sender, "to": call.to, "value": U256::from(call.value), "data": data}]);
-        self.nodes
-            .on_any(|node| async move {
-                let (gas, surcharge) = futures::join!(
-                    node.call::<U64>("eth_estimateGas", request.clone()),
-                    self.surcharge(node, call)
-                );
-                let gas = match as_outcome(gas.clone())? {
-                    // The broadcast will be refused too, and that is what makes parts smaller.
-                    Err(SendOutcome::Oversized) => 0,
-                    _ => gas?.to::<u64>(),
-                };
-                let margin = if self.l1_fee == L1Fee::Arbitrum { gas / 4 } else { 0 };
-                // Not every node's estimate covers the floor.
-                let gas = gas.saturating_add(margin).max(l1w_format::gas_floor(&call.data));
-                Ok(Estimate { gas, gas_per_price: 1, margin: 0, surcharge: surcharge? })
-            })
-            .await
+    async fn estimate(
+        &self,
+        sender: &Address,
+        call: &Call,
+        _: Option<&Funding>,
+    ) -> Result<Option<Estimate>> {
+        let sender = from_address(sender)?;
+        let ask = |node| estimate(node, self.l1_fee, sender, call);
+        Ok(match self.nodes.on_any(ask).await? {
+            None if self.nodes.has_several() => {
+                self.nodes.on_each(ask).await.into_iter().flatten().next()
+            }
+            answer => answer,
+        })
     }
 
     fn gas_alone(&self, payload: &[u8]) -> u64 {
@@ -133,25 +118,25 @@ impl Chain for EvmChain {
     async fn sign(
         &self,
         signer: &dyn Signer,
-        sender: &model::Address,
+        sender: &Address,
         envelope: Envelope,
         call: &Call,
-        _: &mut Stake,
-    ) -> Result<Signed> {
+        _: Option<Funding>,
+    ) -> Result<(Signature, Option<Funding>)> {
         let unsigned = transaction::build(self.chain_id, envelope, call)?;
-        transaction::sign(unsigned, signer, from_address(sender)?).await
+        Ok((transaction::sign(unsigned, signer, from_address(sender)?).await?, None))
     }
 
-    async fn broadcast(&self, part: &Live, call: &Call, reach: Reach) -> Result<SendOutcome> {
-        let (envelope, signed) = (part.newest.envelope, &part.newest.signed);
+    async fn broadcast(&self, send: &SendState, call: &Call, reach: Reach) -> Result<SendOutcome> {
+        let (envelope, signed) = (send.newest.envelope, &send.newest.signed);
         let raw = transaction::encode(transaction::build(self.chain_id, envelope, call)?, signed)?;
         let params = &json!([Bytes::from(raw)]);
-        self.nodes.send(reach, |node| send_raw(node, params)).await
+        Ok(self.nodes.best_of(reach, |node| send_raw(node, params)).await?)
     }
 
     async fn inclusion(
         &self,
-        _: &model::Address,
+        _: &Address,
         hashes: &[Hash],
         block: Option<u64>,
     ) -> Result<Option<Inclusion>> {
@@ -165,44 +150,44 @@ impl Chain for EvmChain {
         Ok(self.nodes.on_any(receipts).await?.into_iter().flatten().next())
     }
 
-    async fn frame_at(
+    async fn settlement(&self, lane: &LaneRecord, send: &SendState) -> Result<Settlement> {
+        let sender = from_address(&lane.id.sender)?;
+        let (settlement, block) =
+            self.nodes.on_any(|node| settle::settle(node, sender, send)).await?;
+        if let Some((number, hash)) = block.filter(|_| self.nodes.has_several()) {
+            let hashes = self.nodes.on_each(|node| node.block_hash(number)).await;
+            if hashes.into_iter().flatten().any(|other| other != hash) {
+                tracing::warn!(block = number, "the nodes disagree on a finalized block");
+                let (search, mined) = (send.tracking.search.clone(), send.tracking.mined.clone());
+                return Ok(Settlement::Undecided { search, mined });
+            }
+        }
+        Ok(settlement)
+    }
+
+    async fn nonces_used(
         &self,
-        sender: &model::Address,
-        place: Place,
-    ) -> Result<Option<bytes::Bytes>> {
+        sender: &Address,
+        first_nonce: u64,
+        blocks: RangeInclusive<u64>,
+    ) -> Result<NoncesUsed> {
+        let sender = from_address(sender)?;
+        let read = |node| history::nonces_used(node, sender, first_nonce, blocks.clone());
+        Ok(self.nodes.on_any(read).await?)
+    }
+
+    async fn history(
+        &self,
+        lane: &LaneRecord,
+        after: Option<HistoryCursor>,
+        finalized: u64,
+    ) -> Result<(Vec<SentTx>, bool)> {
+        history::after(&self.nodes, lane, after, finalized).await
+    }
+
+    async fn frame_at(&self, sender: &Address, place: Place) -> Result<Option<bytes::Bytes>> {
         let from = from_address(sender)?;
         let sent = self.nodes.on_any(|node| node.sent_at(from, place)).await?;
         Ok(sent.and_then(|tx| tx.frame(sender).cloned()))
-    }
-}
-
-impl EvmChain {
-    async fn outlook_on(node: &Node, sender: Address) -> NodeResult<Outlook> {
-        let tip =
-            async { optional(node.call::<U256>("eth_maxPriorityFeePerGas", json!([])).await) };
-        let (latest, finalized, pending_nonce, tip) = futures::try_join!(
-            node.latest(),
-            node.finalized(),
-            node.nonce(sender, "pending"),
-            tip
-        )?;
-        // At that very block, so that whatever used a nonce can be found at or below it.
-        let (mined_nonce, balance) = futures::try_join!(
-            node.nonce(sender, latest.number),
-            balance(node, sender, latest.number)
-        )?;
-        let lacks = |what: &str| NodeError::Inconsistent(format!("it cannot name {what}"));
-        let head = latest.number.to();
-        Ok(Outlook {
-            head,
-            finalized: finalized.ok_or_else(|| lacks("the finalized block"))?.min(head),
-            mined_nonce,
-            pending_nonce: pending_nonce.max(mined_nonce),
-            balance,
-            base_fee: latest.base_fee_per_gas.ok_or_else(|| lacks("a base fee (EIP-1559)"))?.to(),
-            tip: tip.unwrap_or_default().saturating_to(),
-            market: Market::default(),
-            pulse: mined_nonce,
-        })
     }
 }

@@ -1,21 +1,14 @@
-//! Ethereum and its rollups: the engine's chain, and the archive that readers use.
+//! Ethereum and its rollups, as the chain that the engine writes to.
 
 mod amount;
-mod archive;
 mod chain;
-mod completeness;
+mod estimate;
 mod history;
-mod node;
 mod registry;
 mod send_errors;
 mod settle;
 mod transaction;
-mod turns;
-mod types;
 
 pub use amount::{format_amount, format_price, parse_amount};
-pub use archive::EvmArchive;
-pub use chain::{EvmChain, L1Fee};
-pub use node::Nodes;
-pub use registry::{REGISTRY_CODE, registry_address};
-pub use types::parse_address;
+pub use chain::EvmChain;
+pub use estimate::L1Fee;

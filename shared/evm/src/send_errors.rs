@@ -1,6 +1,7 @@
 //! Every client's answers to a transaction, sorted in one place.
 
-use l1w_engine::ports::SendOutcome::{self, *};
+use l1w_rpc::{NodeError, NodeResult, TransportError};
+use l1w_sender::SendOutcome::{self, *};
 
 /// In lower case. The first match wins, so "already known" comes before anything that a longer
 /// message might also hold.
@@ -11,7 +12,17 @@ const PHRASES: &[(SendOutcome, &[&str])] = &[
         InsufficientFunds,
         &["insufficient funds", "insufficientfunds", "exceeds account balance", "enough funds"],
     ),
-    (Oversized, &["oversized data", "transaction too large", "rlp too big"]),
+    (
+        TooLarge,
+        &[
+            "oversized data",
+            "transaction too large",
+            "rlp too big",
+            "exceeds the configured cap",
+            "exceeds block gas limit",
+            "gas limit too high",
+        ],
+    ),
     (
         GasTooLow,
         &[
@@ -39,7 +50,17 @@ const PHRASES: &[(SendOutcome, &[&str])] = &[
     ),
 ];
 
-pub fn classify(message: &str) -> SendOutcome {
+/// A node's refusal of a transaction is an answer, not a failure.
+pub fn as_outcome<T>(answer: NodeResult<T>) -> NodeResult<Result<T, SendOutcome>> {
+    match answer {
+        Ok(value) => Ok(Ok(value)),
+        Err(NodeError::Refused { message, .. }) => Ok(Err(classify(&message))),
+        Err(NodeError::Transport(TransportError::TooLarge)) => Ok(Err(TooLarge)),
+        Err(error) => Err(error),
+    }
+}
+
+fn classify(message: &str) -> SendOutcome {
     let message = message.to_lowercase();
     // Besu and Hardhat; geth's "unknown transaction type" holds the same words.
     if message.starts_with("known transaction") {
@@ -76,9 +97,15 @@ mod tests {
             ("InsufficientFunds, Balance is 0", InsufficientFunds),
             ("Upfront cost exceeds account balance", InsufficientFunds),
             ("Sender doesn't have enough funds to send tx", InsufficientFunds),
-            ("oversized data: transaction size 131073", Oversized),
-            ("transaction too large", Oversized),
-            ("rlp too big", Oversized),
+            ("oversized data: transaction size 131073", TooLarge),
+            ("transaction too large", TooLarge),
+            ("rlp too big", TooLarge),
+            (
+                "tx fee (5300000000000000 wei) exceeds the configured cap (3000000000000000 wei)",
+                TooLarge,
+            ),
+            ("exceeds block gas limit", TooLarge),
+            ("transaction gas limit too high", TooLarge),
             ("insufficient gas for floor data gas cost", GasTooLow),
             ("intrinsic gas too low", GasTooLow),
             ("Intrinsic gas exceeds gas limit", GasTooLow),

@@ -4,12 +4,10 @@
 use alloy_primitives::{Address, U64};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
-use l1w_engine::model::{Hash, Inclusion, Live, NonceSearch};
-use l1w_engine::ports::Settlement;
+use l1w_chain::{Hash, Inclusion};
+use l1w_evm_node::{Node, to_hash};
 use l1w_rpc::{NodeError, NodeResult};
-
-use crate::node::Node;
-use crate::types::to_hash;
+use l1w_sender::{NonceSearch, SendState, Settlement};
 
 /// The most blocks that one call reads; the next goes on from there.
 const SEARCH_BLOCKS: u64 = 256;
@@ -17,7 +15,7 @@ const SEARCH_BLOCKS: u64 = 256;
 /// A settlement, and the final block that it rests on.
 pub type Evidence = (Settlement, Option<(u64, Hash)>);
 
-pub async fn settle(node: &Node, sender: Address, part: &Live) -> NodeResult<Evidence> {
+pub async fn settle(node: &Node, sender: Address, part: &SendState) -> NodeResult<Evidence> {
     // Finality first: a block that is canonical after that, and at or below it, stays canonical.
     let Some(finalized) = node.finalized().await? else {
         return Err(NodeError::Inconsistent("it cannot name the finalized block".into()));
@@ -26,7 +24,7 @@ pub async fn settle(node: &Node, sender: Address, part: &Live) -> NodeResult<Evi
     let receipts = try_join_all(hashes.iter().map(|hash| node.receipt(hash))).await?;
     for mined in receipts.into_iter().flatten() {
         if mined.block > finalized {
-            let search = part.search.clone();
+            let search = part.tracking.search.clone();
             return Ok((Settlement::Undecided { search, mined: Some(mined) }, None));
         }
         let header = node.header(U64::from(mined.block)).await?;
@@ -43,13 +41,18 @@ pub async fn settle(node: &Node, sender: Address, part: &Live) -> NodeResult<Evi
 }
 
 /// Reads the final blocks in order, up to the key's first transaction on this nonce or a later one.
-async fn search(node: &Node, sender: Address, part: &Live, finalized: u64) -> NodeResult<Evidence> {
+async fn search(
+    node: &Node,
+    sender: Address,
+    part: &SendState,
+    finalized: u64,
+) -> NodeResult<Evidence> {
     let undecided = |search: Option<NonceSearch>| {
         let reached = search.as_ref().map(|search| (search.block, search.block_hash.clone()));
         (Settlement::Undecided { search, mined: None }, reached)
     };
-    let mut searched = part.search.clone();
-    let after = searched.as_ref().map_or(part.clear_block, |search| search.block);
+    let mut searched = part.tracking.search.clone();
+    let after = searched.as_ref().map_or(part.tracking.clear_block, |search| search.block);
     let mut blocks = node.blocks(after + 1..=finalized.min(after + SEARCH_BLOCKS));
     while let Some(block) = blocks.try_next().await? {
         let (number, hash, is_complete) =
@@ -59,6 +62,7 @@ async fn search(node: &Node, sender: Address, part: &Live, finalized: u64) -> No
             tracing::warn!(block = number, "a final block does not follow the one before");
             return Ok(undecided(None));
         }
+        let authorized = node.authorized_nonces(&block, sender, part.nonce).await?;
         let mut own = block.transactions.iter().filter(|tx| tx.from == sender);
         let search = NonceSearch {
             block: number,
@@ -66,7 +70,7 @@ async fn search(node: &Node, sender: Address, part: &Live, finalized: u64) -> No
             is_complete: is_complete && before.is_none_or(|before| before.is_complete),
             saw_earlier_nonce: own.any(|tx| tx.nonce < part.nonce)
                 || before.is_some_and(|before| before.saw_earlier_nonce),
-            saw_authorization: block.authorized_nonces(sender).any(|nonce| nonce == part.nonce)
+            saw_authorization: authorized.contains(&part.nonce)
                 || before.is_some_and(|before| before.saw_authorization),
         };
         let mut placed = block.into_placed();

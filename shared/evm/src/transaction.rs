@@ -3,11 +3,11 @@
 use alloy_consensus::{SignableTransaction, TxEip1559};
 use alloy_eips::eip2718::Encodable2718;
 use alloy_primitives::{Address, Signature, U256};
-use l1w_engine::model::{Envelope, Signed};
-use l1w_engine::ports::{Call, Signer};
+use l1w_chain::Call;
+use l1w_engine::ports::Signer;
 use l1w_engine::{Error, Result};
-
-use crate::types::{from_address, to_hash};
+use l1w_evm_node::{from_address, to_hash};
+use l1w_sender::{Envelope, Signature as Signed};
 
 pub fn build(chain_id: u64, envelope: Envelope, call: &Call) -> Result<TxEip1559> {
     Ok(TxEip1559 {

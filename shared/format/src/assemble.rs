@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::{FormatError, Frame, StreamId};
+use crate::{FormatError, Frame, MAX_PARTS, StreamId};
 
 const MAX_OPEN_BATCHES: usize = 256;
 const MAX_OPEN_BYTES: usize = 32 << 20;
-const MAX_PARTS: usize = 1024;
 
 /// A whole stream, and where each of its parts came from, in stream order.
 pub struct Assembled<Origin> {
@@ -87,6 +86,11 @@ impl<Origin> Assembler<Origin> {
     /// None unless a batch with this id lacks parts.
     pub fn has_first_part(&self, id: StreamId) -> Option<bool> {
         self.open.iter().find(|open| open.id == id).map(|open| open.parts.contains_key(&0))
+    }
+
+    /// Where the parts of the batches that are not complete came from.
+    pub fn loose_parts(&self) -> impl Iterator<Item = &Origin> {
+        self.open.iter().flat_map(|open| open.parts.values()).map(|(_, origin)| origin)
     }
 
     fn evict_past_limits(&mut self) {

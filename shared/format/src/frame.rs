@@ -1,5 +1,7 @@
 //! One transaction's calldata.
 
+use std::ops::Range;
+
 use crate::{FormatError, varint};
 
 const MAGIC: &[u8] = b"L1W";
@@ -65,28 +67,26 @@ impl<'a> Frame<'a> {
     }
 }
 
-fn parts(id: StreamId, start: usize, total: usize, bytes: &[u8], size: usize) -> Vec<Vec<u8>> {
-    let size = size.max(1);
-    let offsets = (start..).step_by(size);
-    offsets
-        .zip(bytes.chunks(size))
-        .map(|(offset, bytes)| Frame::Part { id, offset, total, bytes }.to_calldata())
-        .collect()
-}
-
 /// The fewest frames that carry `stream`, each with at most `capacity` of its bytes.
 pub fn cut(stream: &[u8], id: StreamId, capacity: usize) -> Vec<Vec<u8>> {
     if stream.len() <= capacity {
         return vec![Frame::Whole(stream).to_calldata()];
     }
-    parts(id, 0, stream.len(), stream, capacity)
+    let (size, total) = (capacity.max(1), stream.len());
+    let part = |(offset, bytes)| Frame::Part { id, offset, total, bytes }.to_calldata();
+    (0..).step_by(size).zip(stream.chunks(size)).map(part).collect()
 }
 
-/// Two frames that carry what one did. `id` is used only if that one was a whole batch.
-pub fn halve(calldata: &[u8], id: StreamId) -> Result<Vec<Vec<u8>>, FormatError> {
+/// A frame that carries the stream bytes which lie within `range` of this calldata. `id` is used only
+/// if the calldata held a whole batch.
+pub fn slice(calldata: &[u8], id: StreamId, range: Range<usize>) -> Result<Vec<u8>, FormatError> {
     let (id, offset, total, bytes) = match Frame::parse(calldata)? {
         Frame::Whole(stream) => (id, 0, stream.len(), stream),
         Frame::Part { id, offset, total, bytes } => (id, offset, total, bytes),
     };
-    Ok(parts(id, offset, total, bytes, bytes.len().div_ceil(2)))
+    let header = calldata.len() - bytes.len();
+    let [start, end] = [range.start, range.end].map(|at| at.saturating_sub(header));
+    let bytes = bytes.get(start..end).filter(|bytes| !bytes.is_empty());
+    let bytes = bytes.ok_or(FormatError::Damaged("a slice lies outside its frame"))?;
+    Ok(Frame::Part { id, offset: offset + start, total, bytes }.to_calldata())
 }

@@ -22,13 +22,15 @@ pub use codec::brotli;
 pub use context::{Context, Place, lay_out};
 pub use entry::{Entry, Kind, Mode};
 pub use error::FormatError;
-pub use frame::{FRAME_OVERHEAD, Frame, StreamId, cut, halve, is_frame};
+pub use frame::{FRAME_OVERHEAD, Frame, StreamId, cut, is_frame, slice};
 pub use library::Library;
 pub use pack::{Packed, Packing, calldata_weight, gas_floor, pack};
 pub use stream::decode;
 
 /// The most that a stream, or the body it decodes to, may hold.
 pub const MAX_BODY_BYTES: usize = 4 << 20;
+/// The most transactions that carry one batch.
+pub const MAX_PARTS: usize = 1024;
 /// The most payloads in one batch.
 pub const MAX_ENTRIES: usize = 1 << 16;
 /// The most earlier transactions, and bytes of them, that opening one batch may need.

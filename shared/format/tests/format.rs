@@ -33,8 +33,11 @@ proptest! {
         let packed = pack(&entries, Packing::default()).unwrap();
         let mut frames = cut(&packed.stream, [7; 16], capacity);
         prop_assert!(frames.iter().all(|frame| frame.len() <= capacity + FRAME_OVERHEAD));
-        let halved = frames.remove(0);
-        frames.extend(halve(&halved, [7; 16]).unwrap());
+        if frames[0].len() > FRAME_OVERHEAD + 1 {
+            let whole = frames.remove(0);
+            let at = fastrand::Rng::with_seed(seed).usize(FRAME_OVERHEAD + 1..whole.len());
+            frames.extend([0..at, at..whole.len()].map(|range| slice(&whole, [7; 16], range).unwrap()));
+        }
         fastrand::Rng::with_seed(seed).shuffle(&mut frames);
         prop_assert_eq!(read(&frames).unwrap(), entries);
     }

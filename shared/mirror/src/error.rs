@@ -34,7 +34,7 @@ pub enum Error {
     #[error(transparent)]
     Server(#[from] ClientError),
     #[error(transparent)]
-    Chain(#[from] l1w_engine::Error),
+    Chain(#[from] l1w_chain::Error),
     #[error("the file cannot be used ({0}); if it is broken, delete it and sync again")]
     Database(rusqlite::Error),
     #[error("a temporary file failed: {0}")]

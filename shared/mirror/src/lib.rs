@@ -25,10 +25,10 @@ mod update;
 use std::path::Path;
 
 pub use error::{Error, Result};
+use l1w_chain::Address;
 pub use l1w_client::Client;
 pub use l1w_dataset::{Head, Name, Row};
-use l1w_engine::model::Address;
-pub use l1w_evm::EvmArchive;
+pub use l1w_evm_node::EvmArchive;
 use l1w_reader::Archive;
 pub use source::{Source, fetch_index, fetch_pages};
 pub use update::{Check, Method, Synced};
@@ -44,7 +44,7 @@ impl Publication {
     pub fn new(name: &str, publisher: &str) -> Result<Self> {
         Ok(Self {
             name: name.parse().map_err(|why| Error::Invalid(format!("{why}")))?,
-            publisher: l1w_evm::parse_address(publisher)
+            publisher: l1w_evm_node::parse_address(publisher)
                 .map_err(|why| Error::Invalid(why.into()))?,
         })
     }

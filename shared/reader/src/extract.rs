@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use l1w_engine::model::{Address, Hash};
-use l1w_engine::ports::{Gaps, SentTx};
-use l1w_engine::{Error, Result};
+use l1w_chain::{Address, Hash};
+use l1w_chain::{Error, Result};
+use l1w_chain::{Gaps, SentTx};
 use l1w_format::{FormatError, StreamId};
 
 use crate::join::{Joiner, Whole, part_of};

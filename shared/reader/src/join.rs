@@ -1,9 +1,9 @@
 //! One sender's frames, joined into batches.
 
 use bytes::Bytes;
-use l1w_engine::Result;
-use l1w_engine::model::{Address, Hash};
-use l1w_engine::ports::SentTx;
+use l1w_chain::Result;
+use l1w_chain::SentTx;
+use l1w_chain::{Address, Hash};
 use l1w_format::{
     Assembled, Assembler, Entry, FormatError, Frame, Incomplete, Library, Place, StreamId,
 };

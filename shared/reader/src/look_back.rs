@@ -1,8 +1,8 @@
 //! A batch belongs to the block of its last part, so a scan that starts at some block may need parts from
 //! before it. They are searched for backwards, in growing windows, and at most once in a scan.
 
-use l1w_engine::ports::{Gaps, SentTx};
-use l1w_engine::{Error, Result};
+use l1w_chain::{Error, Result};
+use l1w_chain::{Gaps, SentTx};
 use l1w_format::StreamId;
 
 use crate::join::{Joiner, Whole, part_of};

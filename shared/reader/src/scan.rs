@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
 
-use l1w_engine::Result;
-use l1w_engine::model::{Address, Hash};
-use l1w_engine::ports::{Gaps, SentTx};
+use l1w_chain::Result;
+use l1w_chain::{Address, Hash};
+use l1w_chain::{Gaps, SentTx};
 use l1w_format::{Place, StreamId};
 
 use crate::join::{Joiner, Whole, part_of};

@@ -1,6 +1,6 @@
 //! Checks a receipt against the chain.
 
-use l1w_engine::model::{Address, Digest};
+use l1w_chain::{Address, Digest};
 use l1w_format::receipt::{Receipt, VERSION};
 use l1w_format::{FormatError, Place};
 
@@ -38,7 +38,7 @@ pub enum Disproof {
     #[error("the batch on chain does not hold this data, or its anchor")]
     NotInBatch,
     #[error(transparent)]
-    Node(#[from] l1w_engine::Error),
+    Node(#[from] l1w_chain::Error),
 }
 
 /// `data` is the SHA-256 of what is claimed to be on chain.

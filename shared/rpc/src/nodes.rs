@@ -7,8 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use backon::{ExponentialBuilder, Retryable};
 use futures::future::join_all;
-use l1w_engine::ports::{Reach, SendOutcome};
-use l1w_engine::{Error, Result};
+use l1w_chain::{Error, Reach, Result};
 use tokio::time::Instant;
 
 use crate::{HttpTransport, NodeError, NodeResult, NodeUrl, Rpc, Transport, TransportError};
@@ -206,14 +205,14 @@ impl<Node: Dialect> Nodes<Node> {
         join_all(answers).await.into_iter().flatten().collect()
     }
 
-    /// The most hopeful answer of the nodes reached.
-    pub async fn send<'a, F>(
+    /// The least of the answers of the nodes reached.
+    pub async fn best_of<'a, T: Ord, F>(
         &'a self,
         reach: Reach,
         send: impl Fn(&'a Node) -> F,
-    ) -> Result<SendOutcome>
+    ) -> Result<T>
     where
-        F: Future<Output = NodeResult<SendOutcome>>,
+        F: Future<Output = NodeResult<T>>,
     {
         let answers = match reach {
             Reach::EveryNode => self.on_each(&send).await,

@@ -3,10 +3,11 @@ use std::time::{Duration, SystemTime};
 
 use l1w_aws::{DynamoStore, SdkConfig, Tables, read_secret};
 use l1w_engine::{Engine, Error, Result};
+use l1w_publishing::Datasets;
 use tokio::sync::Mutex;
 
 use crate::process::{optional_env, with_endpoint_from};
-use crate::{Settings, build_engine, required_env};
+use crate::{Settings, required_env, wiring};
 
 /// How long a warm function goes on with the settings that it has read.
 const SETTINGS_LIFETIME: Duration = Duration::from_secs(300);
@@ -35,7 +36,8 @@ struct Loaded {
 
 pub struct Configured {
     pub settings: Settings,
-    pub engine: Engine,
+    pub engine: Arc<Engine>,
+    pub datasets: Datasets,
 }
 
 impl Deployment {
@@ -105,6 +107,6 @@ impl Deployment {
 
     fn configure(&self, settings: Settings) -> Arc<Configured> {
         let store = DynamoStore::new(&self.dynamodb, self.tables.clone());
-        Arc::new(Configured { engine: build_engine(store, &self.aws, &settings), settings })
+        Arc::new(wiring::configure(store, &self.aws, settings))
     }
 }

@@ -2,7 +2,7 @@
 
 use l1w_bitcoin::{BitcoinArchive, Network};
 use l1w_engine::model::{Address, Wei};
-use l1w_evm::EvmArchive;
+use l1w_evm_node::EvmArchive;
 use l1w_reader::Archive;
 use l1w_rpc::{NodeCheck, NodeUrl};
 
@@ -52,7 +52,7 @@ impl Family {
 
     pub fn parse_address(self, text: &str) -> Result<Address, &'static str> {
         match self {
-            Self::Ethereum => l1w_evm::parse_address(text),
+            Self::Ethereum => l1w_evm_node::parse_address(text),
             Self::Bitcoin(network) => l1w_bitcoin::parse_address(text, network),
         }
     }
@@ -87,7 +87,7 @@ impl Family {
 
     pub async fn check(self, urls: &[NodeUrl]) -> Vec<NodeCheck> {
         match self {
-            Self::Ethereum => l1w_evm::Nodes::to_read(urls).check().await,
+            Self::Ethereum => l1w_evm_node::Nodes::to_read(urls).check().await,
             Self::Bitcoin(_) => l1w_bitcoin::Nodes::to_read(urls).check().await,
         }
     }

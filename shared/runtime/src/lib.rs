@@ -16,4 +16,3 @@ pub use local_signer::LocalSigner;
 pub use process::{deadline, init_logging, required_env, with_endpoint_from};
 pub use redact::without_quoted_values;
 pub use settings::{LaneKey, NetworkSettings, Settings};
-pub use wiring::build_engine;

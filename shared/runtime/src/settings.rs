@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use l1w_change::Mapping;
-use l1w_engine::limits::{MIN_PART_BYTES, SHARDS};
+use l1w_engine::limits::SHARDS;
 use l1w_engine::{Caps, Error, Result};
 use l1w_evm::L1Fee;
 use l1w_rpc::NodeUrl;
+use l1w_sender::limits::ECONOMICAL_PART_BYTES;
 use serde::Deserialize;
 use url::Url;
 
@@ -245,7 +246,7 @@ impl NetworkTable {
             // A frame is stored in one item, of at most 400 KB.
             let most =
                 if family == Family::Ethereum { 384 << 10 } else { l1w_bitcoin::MAX_FRAME_BYTES };
-            let sizes = MIN_PART_BYTES + TX_OVERHEAD..=most;
+            let sizes = ECONOMICAL_PART_BYTES + TX_OVERHEAD..=most;
             if !sizes.contains(&bytes) {
                 return Err(format!(
                     "max_tx_bytes must be from {} to {}",

@@ -49,6 +49,8 @@ pub struct Chain {
     pub pool_floor: u64,
     pub mined_floor: u64,
     pub op_return_bytes: usize,
+    /// Pools refuse every OP_RETURN, whatever they say of themselves.
+    pub refuses_op_return: bool,
     pub max_vbytes: usize,
     /// Miners leave out every transaction that reveals a script.
     pub shuns_reveals: bool,
@@ -196,7 +198,7 @@ impl Chain {
         for output in &body.output {
             assert!(output.value >= output.script_pubkey.minimal_non_dust(), "dust");
             if output.script_pubkey.is_op_return()
-                && output.script_pubkey.len() > self.op_return_bytes
+                && (self.refuses_op_return || output.script_pubkey.len() > self.op_return_bytes)
             {
                 return Err((-26, "datacarrier"));
             }
@@ -375,11 +377,17 @@ impl Chain {
 
     /// Fees, and what lies in scripts that can no longer be spent.
     pub fn paid(&self, lane: usize) -> u128 {
-        let script = script_of(lane);
-        let own: Vec<_> = self
-            .mined()
-            .filter(|tx| tx.by_engine && tx.spent.last().unwrap().script_pubkey == script)
-            .collect();
+        self.paid_for(lane, |_, _| true)
+    }
+
+    /// As `paid`, for those of the transactions, by their block, that count.
+    pub fn paid_for(&self, lane: usize, counts: impl Fn(u64, &Tx) -> bool) -> u128 {
+        let (script, blocks) = (script_of(lane), (0..).zip(&self.blocks));
+        let mined = blocks.flat_map(|(height, block)| block.txs.iter().map(move |tx| (height, tx)));
+        let own = mined.filter(|(height, tx)| {
+            tx.by_engine && tx.spent.last().unwrap().script_pubkey == script && counts(*height, tx)
+        });
+        let own: Vec<_> = own.map(|(_, tx)| tx).collect();
         let in_scripts = self.coins().iter().filter(|(coin, (output, _))| {
             output.script_pubkey.is_p2wsh() && own.iter().any(|tx| tx.id == coin.txid)
         });

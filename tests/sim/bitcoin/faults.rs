@@ -86,7 +86,7 @@ async fn a_reveal_that_no_node_will_ever_take_gives_its_coin_back_and_is_cut_sma
             chain.pool.retain(|tx| tx.frame().is_empty());
         }
         world.settle().await;
-        let spent = world.lanes().await[0].ledger.spent(0);
+        let spent = world.lanes().await[0].record.spending.today(0);
         let paid = world.lock().bitcoin.paid(0);
         assert!(paid == spent && paid < 30_000, "{paid} {spent}");
         assert_eq!(world.lock().bitcoin.coins_in_scripts(), if commit_is_mined { 9 } else { 0 });
@@ -168,7 +168,7 @@ async fn a_lane_finds_older_coins_by_a_rescan_joins_small_ones_and_withdraws() {
     world.settle().await;
 
     world.lock().nodes[0].no_past_state = false;
-    let (engine, sender) = (&world.engine, &world.lanes().await[0].id.sender);
+    let (engine, sender) = (&world.engine, &world.lanes().await[0].record.id.sender);
     let network = &engine.networks()[0];
     assert_eq!(engine.rescan(network, sender).await, Ok(100_000_000));
     assert_eq!(engine.rescan(network, sender).await, Ok(0));
@@ -201,12 +201,7 @@ async fn a_second_stacks_frame_halts_the_lane_until_recovery_has_swept_its_coins
     (0..3).for_each(|_| world.lock().bitcoin.mine(true));
     world.blocks(3).await;
     assert_eq!(world.status(job).await, Pending(Reason::Paused));
-    while world.engine.recover(&world.engine.networks()[0]).await
-        != Ok(Recovery::Done { matched: 1 })
-    {
-        world.blocks(1).await;
-        assert!(world.lock().bitcoin.blocks.len() < 30);
-    }
+    assert_eq!(world.recover().await, Recovery::Done { matched: 1 });
     world.settle().await;
     assert_eq!(frames_sent(&world), 1);
 }

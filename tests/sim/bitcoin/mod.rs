@@ -4,5 +4,6 @@ mod chain;
 mod faults;
 mod node;
 
+pub use chain::script_of;
 pub use chain::{Block, CONFIRMATIONS, Chain};
 pub use node::serve;

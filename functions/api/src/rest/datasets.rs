@@ -7,8 +7,9 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use l1w_client::wire::{Dataset, DatasetRequest, Draft};
 use l1w_dataset::{Changes, Hash, Name, Refusal};
+use l1w_engine::Rejection;
 use l1w_engine::model::Reason;
-use l1w_engine::{DatasetEdit, DatasetError, DatasetState, Download, Rejection};
+use l1w_publishing::{DatasetEdit, DatasetError, DatasetState, Download};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -100,7 +101,7 @@ pub async fn change(
 ) -> Result<(StatusCode, Json<Dataset>), ApiError> {
     let (name, (network, edit)) =
         (name_in(name)?, read_edit(body, body::idempotency_key(&headers)?).await?);
-    let state = service.engine().change_dataset(&service.tenant, &network, &name, &edit).await?;
+    let state = service.configured.datasets.change(&service.tenant, &network, &name, &edit).await?;
     Ok((StatusCode::ACCEPTED, to_wire(&name, state, None)))
 }
 
@@ -117,7 +118,7 @@ pub async fn draft(
 ) -> Result<Json<Draft>, ApiError> {
     let (name, (network, edit)) = (name_in(name)?, read_edit(body, None).await?);
     Ok(Json(Draft {
-        hash: service.engine().draft_dataset(&service.tenant, &network, &name, &edit).await?,
+        hash: service.configured.datasets.draft(&service.tenant, &network, &name, &edit).await?,
     }))
 }
 
@@ -132,7 +133,7 @@ pub async fn state(
     uri: Uri,
 ) -> Result<Json<Dataset>, ApiError> {
     let (name, NetworkQuery { network }) = (name_in(name)?, body::query(&uri)?);
-    let found = service.engine().dataset(&service.tenant, &network, &name).await?;
+    let found = service.configured.datasets.state(&service.tenant, &network, &name).await?;
     let (state, reason) =
         found.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "there is no such dataset"))?;
     Ok(to_wire(&name, state, reason))
@@ -147,7 +148,7 @@ async fn download(
         || ApiError::new(StatusCode::NOT_FOUND, "no dataset that is served, or is yours, has this");
     let Path((name, hash)) = path.map_err(|_| missing())?;
     let found =
-        visitor.configured.engine.download(visitor.tenant.as_ref(), &name, what(hash)).await?;
+        visitor.configured.datasets.download(visitor.tenant.as_ref(), &name, what(hash)).await?;
     let (bytes, served) = found.ok_or_else(missing)?;
     let audience = if served { "public" } else { "private" };
     Ok(([(CACHE_CONTROL, format!("{audience}, max-age=31536000, immutable"))], bytes)

@@ -1,26 +1,81 @@
-//! How jobs and rows look as DynamoDB items. `docs/storage.md` lists the attributes.
+//! How jobs, rows and blobs look as DynamoDB items. `docs/storage.md` lists the attributes.
 
 use std::collections::HashMap;
-use std::str::FromStr;
 
-use aws_sdk_dynamodb::primitives::Blob;
 use aws_sdk_dynamodb::types::AttributeValue;
 use bytes::Bytes;
 use l1w_engine::model::{Address, Digest, Job, JobId, JobState, Source, Tenant};
-use l1w_engine::ports::{Listed, Listing, Row};
-use l1w_engine::{Error, Result};
+use l1w_records::{Error, FORMAT, Listed, Listing, Result, Row, from_json};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub type Item = HashMap<String, AttributeValue>;
 
 pub const KEY: &str = "pk";
-/// The version of the item layout, and of the documents inside items. Format 2 only lacks some fields, so
-/// it is read alike. A release that knows no more would drop them, a tenant's allowed modes among them.
-const FORMAT: u64 = 3;
 
 /// One partition of an index takes a thousand writes a second, and then throttles the table.
 const TENANT_SHARDS: usize = 8;
+
+#[derive(Serialize, Deserialize)]
+struct JobAttributes {
+    pk: String,
+    format: u64,
+    /// With `#` and a shard.
+    tenant: String,
+    network: String,
+    kind: u8,
+    size: usize,
+    digest: Bytes,
+    lane: usize,
+    order: u64,
+    salt: Option<Bytes>,
+    source: Option<u64>,
+    pin: Option<Address>,
+    payload: Option<Bytes>,
+    /// Only a waiting job has these two.
+    list: Option<String>,
+    summary: Option<String>,
+    /// At most one of these three is there. The first two hold JSON.
+    stamp: Option<String>,
+    claim: Option<String>,
+    cancelled: Option<bool>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct AliasAttributes {
+    pk: String,
+    format: u64,
+    alias: JobId,
+}
+
+#[derive(Serialize, Deserialize)]
+struct RowAttributes {
+    pk: String,
+    format: u64,
+    version: u64,
+    token: Uuid,
+    doc: String,
+    list: Option<String>,
+    order: Option<u64>,
+    summary: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct BlobAttributes {
+    pk: String,
+    format: u64,
+    bytes: Bytes,
+}
+
+/// What an index shows. That of tenants' jobs has no summary.
+#[derive(Deserialize)]
+struct IndexAttributes {
+    pk: String,
+    order: u64,
+    #[serde(default)]
+    summary: String,
+}
 
 pub fn text(value: impl ToString) -> AttributeValue {
     AttributeValue::S(value.to_string())
@@ -30,70 +85,34 @@ pub fn number(value: impl ToString) -> AttributeValue {
     AttributeValue::N(value.to_string())
 }
 
-fn binary(value: &[u8]) -> AttributeValue {
-    AttributeValue::B(Blob::new(value))
-}
-
 pub fn key(key: impl ToString) -> Item {
     Item::from([(KEY.into(), text(key))])
 }
 
-fn item<const N: usize>(
-    item_key: String,
-    attributes: [(&str, AttributeValue); N],
-    listing: Option<Listing>,
-) -> Item {
-    let mut item = key(item_key);
-    item.insert("format".into(), number(FORMAT));
-    item.extend(attributes.map(|(name, value)| (name.into(), value)));
-    if let Some(Listing { list, order, summary }) = listing {
-        let listing = [("list", text(list)), ("order", number(order)), ("summary", text(summary))];
-        item.extend(listing.map(|(name, value)| (name.into(), value)));
-    }
-    item
+/// An attribute that is None is left out, since conditions ask whether it exists.
+fn encode(attributes: impl Serialize) -> Result<Item> {
+    let unwritable = |_| Error::Corrupt("an item cannot be encoded".into());
+    let mut item: Item = serde_dynamo::to_item(attributes).map_err(unwritable)?;
+    item.retain(|_, value| !value.is_null());
+    Ok(item)
 }
 
-/// Takes an item apart, naming it and the attribute in any error.
-struct Reader {
-    key: String,
-    item: Item,
+/// An error names the item and the attribute, and never a value, which may be a payload.
+fn decode<T: DeserializeOwned>(item: Item) -> Result<T> {
+    let key = item.get(KEY).and_then(|key| key.as_s().ok()).cloned().unwrap_or_default();
+    let format = item.get("format").and_then(|format| format.as_n().ok()?.parse::<u64>().ok());
+    if format > Some(FORMAT) {
+        return Err(Error::Corrupt(format!("{key} was written by a newer release")));
+    }
+    let item = serde_dynamo::Deserializer::from_attribute_value(AttributeValue::M(item).into());
+    serde_path_to_error::deserialize(item).map_err(|error| match error.path().iter().next() {
+        Some(attribute) => invalid(&key, &attribute.to_string()),
+        None => Error::Corrupt(format!("{key} lacks an attribute")),
+    })
 }
 
-impl Reader {
-    fn new(item: Item) -> Result<Self> {
-        let mut reader = Self { key: String::new(), item };
-        reader.key = reader.parse(KEY)?;
-        if reader.item.contains_key("format") && reader.parse::<u64>("format")? > FORMAT {
-            return Err(Error::Corrupt(format!("{} was written by a newer release", reader.key)));
-        }
-        Ok(reader)
-    }
-
-    fn invalid(&self, name: &str) -> Error {
-        Error::Corrupt(format!("{} has no valid {name}", self.key))
-    }
-
-    fn parse<T: FromStr>(&mut self, name: &str) -> Result<T> {
-        match self.item.remove(name) {
-            Some(AttributeValue::S(value) | AttributeValue::N(value)) => value.parse().ok(),
-            _ => None,
-        }
-        .ok_or_else(|| self.invalid(name))
-    }
-
-    fn bytes(&mut self, name: &str) -> Option<Bytes> {
-        match self.item.remove(name) {
-            Some(AttributeValue::B(blob)) => Some(blob.into_inner().into()),
-            _ => None,
-        }
-    }
-
-    fn json<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
-        if !self.item.contains_key(name) {
-            return Ok(None);
-        }
-        serde_json::from_str(&self.parse::<String>(name)?).map_err(|_| self.invalid(name))
-    }
+fn invalid(key: &str, attribute: &str) -> Error {
+    Error::Corrupt(format!("{key} has no valid {attribute}"))
 }
 
 /// The values that a tenant's jobs have as `tenant`.
@@ -107,30 +126,41 @@ pub fn tenant_in(partition: &str) -> Option<Tenant> {
 
 /// From the index of tenants' jobs.
 pub fn to_placed(item: Item) -> Result<(u64, JobId)> {
-    let mut item = Reader::new(item)?;
-    Ok((item.parse("order")?, Job::id_in(&item.key).ok_or_else(|| item.invalid(KEY))?))
+    let IndexAttributes { pk, order, .. } = decode(item)?;
+    Ok((order, Job::id_in(&pk).ok_or_else(|| invalid(&pk, KEY))?))
 }
 
-pub fn from_job(job: &Job) -> Item {
-    let attributes = [
-        ("tenant", text(format!("{}#{}", job.tenant, job.id.shard() % TENANT_SHARDS))),
-        ("network", text(&job.network)),
-        ("kind", number(job.kind as u8)),
-        ("size", number(job.size)),
-        ("digest", binary(&job.digest.0)),
-        ("lane", number(job.lane)),
-    ];
-    let listing = Listing { list: job.list(), order: job.order, summary: job.size.to_string() };
-    let mut item = item(Job::key_of(job.id), attributes, Some(listing));
-    item.extend(job.salt.map(|salt| ("salt".into(), binary(&salt))));
-    item.extend(job.source.map(|source| ("source".into(), number(source.0))));
-    item.extend(job.pin.as_ref().map(|lane| ("pin".into(), text(lane))));
-    item.extend(job.inline.as_ref().map(|payload| ("payload".into(), binary(payload))));
-    item
+pub fn to_listed(item: Item) -> Result<Listed> {
+    let IndexAttributes { pk, order, summary } = decode(item)?;
+    Ok(Listed { key: pk, order, summary })
 }
 
-pub fn from_alias(key_id: JobId, job: JobId) -> Item {
-    item(Job::key_of(key_id), [("alias", text(job))], None)
+/// For a job that is waiting.
+pub fn from_job(job: &Job) -> Result<Item> {
+    encode(JobAttributes {
+        pk: Job::key_of(job.id),
+        format: FORMAT,
+        tenant: format!("{}#{}", job.tenant, job.id.shard() % TENANT_SHARDS),
+        network: job.network.clone(),
+        kind: job.kind as u8,
+        size: job.size,
+        digest: Bytes::copy_from_slice(&job.digest.0),
+        lane: job.lane,
+        order: job.order,
+        salt: job.salt.map(|salt| Bytes::copy_from_slice(&salt)),
+        source: job.source.map(|source| source.0),
+        pin: job.pin.clone(),
+        payload: job.inline.clone(),
+        list: Some(job.list()),
+        summary: Some(job.size.to_string()),
+        stamp: None,
+        claim: None,
+        cancelled: None,
+    })
+}
+
+pub fn from_alias(key_id: JobId, job: JobId) -> Result<Item> {
+    encode(AliasAttributes { pk: Job::key_of(key_id), format: FORMAT, alias: job })
 }
 
 /// What an item under a job's key holds.
@@ -151,62 +181,56 @@ impl JobItem {
 }
 
 pub fn to_job_item(item: Item) -> Result<JobItem> {
-    let mut item = Reader::new(item)?;
-    match item.item.contains_key("alias") {
-        true => Ok(JobItem::Alias(JobId(item.parse("alias")?))),
+    match item.contains_key("alias") {
+        true => Ok(JobItem::Alias(decode::<AliasAttributes>(item)?.alias)),
         false => Ok(JobItem::Job(to_job(item)?.into())),
     }
 }
 
-fn to_job(mut item: Reader) -> Result<Job> {
-    let state = match (item.json("stamp")?, item.json("claim")?) {
-        (Some(stamp), _) => JobState::Confirmed(stamp),
-        (None, Some(claim)) => JobState::Claimed(claim),
-        (None, None) if item.item.contains_key("cancelled") => JobState::Cancelled,
-        (None, None) => JobState::Waiting,
-    };
-    let digest = item.bytes("digest").and_then(|digest| digest[..].try_into().ok());
+pub fn to_job(item: Item) -> Result<Job> {
+    let job: JobAttributes = decode(item)?;
+    let key = &job.pk;
+    let hash =
+        |name, bytes: Bytes| <[u8; 32]>::try_from(&bytes[..]).map_err(|_| invalid(key, name));
     Ok(Job {
-        id: Job::id_in(&item.key).ok_or_else(|| item.invalid(KEY))?,
-        tenant: tenant_in(&item.parse::<String>("tenant")?)
-            .ok_or_else(|| item.invalid("tenant"))?,
-        source: item.parse("source").ok().map(Source),
-        network: item.parse("network")?,
-        kind: item.parse::<u8>("kind")?.try_into()?,
-        size: item.parse("size")?,
-        digest: Digest(digest.ok_or_else(|| item.invalid("digest"))?),
-        salt: item.bytes("salt").and_then(|salt| salt[..].try_into().ok()),
-        order: item.parse("order")?,
-        lane: item.parse("lane")?,
-        pin: item.parse("pin").ok().map(Address),
-        inline: item.bytes("payload"),
-        state,
+        id: Job::id_in(key).ok_or_else(|| invalid(key, KEY))?,
+        tenant: tenant_in(&job.tenant).ok_or_else(|| invalid(key, "tenant"))?,
+        source: job.source.map(Source),
+        network: job.network,
+        kind: job.kind.try_into()?,
+        size: job.size,
+        digest: Digest(hash("digest", job.digest)?),
+        salt: job.salt.map(|salt| hash("salt", salt)).transpose()?,
+        order: job.order,
+        lane: job.lane,
+        pin: job.pin,
+        inline: job.payload,
+        state: match (job.stamp, job.claim, job.cancelled) {
+            (Some(json), ..) => JobState::Confirmed(from_json(key, json.as_bytes())?),
+            (None, Some(json), _) => JobState::Claimed(from_json(key, json.as_bytes())?),
+            (None, None, Some(_)) => JobState::Cancelled,
+            (None, None, None) => JobState::Waiting,
+        },
     })
 }
 
-pub fn from_row(row: Row, token: Uuid) -> Item {
-    let attributes =
-        [("version", number(row.version)), ("token", text(token)), ("doc", text(row.doc))];
-    item(row.key, attributes, row.listing)
+pub fn from_row(Row { key, format, version, doc, listing }: Row, token: Uuid) -> Result<Item> {
+    let (list, order, summary) = match listing {
+        Some(Listing { list, order, summary }) => (Some(list), Some(order), Some(summary)),
+        None => (None, None, None),
+    };
+    encode(RowAttributes { pk: key, format, version, token, doc, list, order, summary })
 }
 
 pub fn to_row(item: Item) -> Result<Row> {
-    let mut item = Reader::new(item)?;
-    let (version, doc) = (item.parse("version")?, item.parse("doc")?);
-    Ok(Row { key: item.key, version, doc, listing: None })
+    let RowAttributes { pk, format, version, doc, .. } = decode(item)?;
+    Ok(Row { key: pk, format, version, doc, listing: None })
 }
 
-pub fn to_listed(item: Item) -> Result<Listed> {
-    let mut item = Reader::new(item)?;
-    let (order, summary) = (item.parse("order")?, item.parse("summary")?);
-    Ok(Listed { key: item.key, order, summary })
-}
-
-pub fn from_blob(key: String, bytes: &[u8]) -> Item {
-    item(key, [("bytes", binary(bytes))], None)
+pub fn from_blob(key: String, bytes: Bytes) -> Result<Item> {
+    encode(BlobAttributes { pk: key, format: FORMAT, bytes })
 }
 
 pub fn to_blob(item: Item) -> Result<Bytes> {
-    let mut item = Reader::new(item)?;
-    item.bytes("bytes").ok_or_else(|| item.invalid("bytes"))
+    Ok(decode::<BlobAttributes>(item)?.bytes)
 }

@@ -17,9 +17,9 @@ use calls::{
 };
 use futures::future::try_join_all;
 use items::{JobItem, number, text};
-use l1w_engine::model::{Claim, Job, JobId, Millis, Stamp, Tenant};
-use l1w_engine::ports::{Listed, Row, Store, Written};
-use l1w_engine::{Error, Result};
+use l1w_engine::model::{BatchId, Claim, Confirmation, Job, JobId, Millis, Tenant};
+use l1w_engine::ports::Store;
+use l1w_records::{Error, Listed, RecordStore, Result, Row, Written};
 use serde::Serialize;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -99,7 +99,7 @@ impl DynamoStore {
 }
 
 #[async_trait]
-impl Store for DynamoStore {
+impl RecordStore for DynamoStore {
     async fn identity(&self) -> Result<String> {
         let mut cached = self.identity.lock().await;
         if let Some((_, id)) = cached.as_ref().filter(|(at, _)| at.elapsed() < IDENTITY_LIFETIME) {
@@ -128,7 +128,10 @@ impl Store for DynamoStore {
                     .condition_expression("version = :read OR #token = :token")
                     .expression_attribute_values(":read", number(read)),
             };
-            put.set_item(Some(items::from_row(row, token))).build().map(Write::Put).map_err(invalid)
+            put.set_item(Some(items::from_row(row, token)?))
+                .build()
+                .map(Write::Put)
+                .map_err(invalid)
         };
         let puts = rows.into_iter().map(put).collect::<Result<Vec<_>>>()?;
         let stale = write_together(&self.client, &puts).await?;
@@ -143,6 +146,43 @@ impl Store for DynamoStore {
         query_up_to(self.in_list(list).scan_index_forward(false), limit, items::to_listed).await
     }
 
+    async fn blobs(&self, keys: &[String]) -> Result<Vec<Option<Bytes>>> {
+        get_all(&self.client, &self.tables.blobs, keys, items::to_blob).await
+    }
+
+    async fn put_blobs(&self, blobs: Vec<(String, Bytes)>) -> Result<()> {
+        let items = blobs.into_iter().map(|(key, bytes)| items::from_blob(key, bytes));
+        put_all(&self.client, &self.tables.blobs, items.collect::<Result<_>>()?).await
+    }
+
+    async fn expire_blobs(&self, keys: &[String], at: Millis) -> Result<()> {
+        let update = |key: &String| {
+            (Update::builder().table_name(&self.tables.blobs).set_key(Some(items::key(key))))
+                .update_expression("SET expires_at = :at")
+                .condition_expression("attribute_exists(pk)")
+                .expression_attribute_values(":at", number(at / 1_000))
+                .build()
+                .map(Write::Update)
+                .map_err(invalid)
+        };
+        write_singly(&self.client, keys.iter().map(update).collect::<Result<_>>()?).await.map(drop)
+    }
+
+    async fn count_up(&self, key: &str, amount: u64, limit: u64, ends: Millis) -> Result<bool> {
+        let Some(most) = limit.checked_sub(amount) else { return Ok(false) };
+        let update =
+            (Update::builder().table_name(&self.tables.state).set_key(Some(items::key(key))))
+                .update_expression("ADD used :amount SET expires_at = :ends")
+                .condition_expression("attribute_not_exists(used) OR used <= :most")
+                .expression_attribute_values(":amount", number(amount))
+                .expression_attribute_values(":most", number(most))
+                .expression_attribute_values(":ends", number(ends / 1_000 + 1));
+        Ok(self.update_each(vec![update]).await? == [true])
+    }
+}
+
+#[async_trait]
+impl Store for DynamoStore {
     async fn jobs_of(
         &self,
         tenant: &Tenant,
@@ -174,38 +214,12 @@ impl Store for DynamoStore {
         Ok((jobs.into_iter().rev().map(|(_, id)| id).collect(), covered_from))
     }
 
-    async fn blobs(&self, keys: &[String]) -> Result<Vec<Option<Bytes>>> {
-        get_all(&self.client, &self.tables.blobs, keys, items::to_blob).await
-    }
-
-    async fn put_blobs(&self, blobs: Vec<(String, Bytes)>) -> Result<()> {
-        let items = blobs.into_iter().map(|(key, bytes)| items::from_blob(key, &bytes));
-        put_all(&self.client, &self.tables.blobs, items.collect()).await
-    }
-
-    async fn expire_blobs(&self, keys: &[String], at: Millis) -> Result<()> {
-        let update = |key: &String| {
-            (Update::builder().table_name(&self.tables.blobs).set_key(Some(items::key(key))))
-                .update_expression("SET expires_at = :at")
-                .condition_expression("attribute_exists(pk)")
-                .expression_attribute_values(":at", number(at / 1_000))
-                .build()
-                .map(Write::Update)
-                .map_err(invalid)
-        };
-        write_singly(&self.client, keys.iter().map(update).collect::<Result<_>>()?).await.map(drop)
-    }
-
-    async fn count_up(&self, key: &str, amount: u64, limit: u64, ends: Millis) -> Result<bool> {
-        let Some(most) = limit.checked_sub(amount) else { return Ok(false) };
-        let update =
-            (Update::builder().table_name(&self.tables.state).set_key(Some(items::key(key))))
-                .update_expression("ADD used :amount SET expires_at = :ends")
-                .condition_expression("attribute_not_exists(used) OR used <= :most")
-                .expression_attribute_values(":amount", number(amount))
-                .expression_attribute_values(":most", number(most))
-                .expression_attribute_values(":ends", number(ends / 1_000 + 1));
-        Ok(self.update_each(vec![update]).await? == [true])
+    async fn jobs_claimed_by(&self, batch: BatchId) -> Result<Vec<Job>> {
+        let scan = (self.client.scan().table_name(&self.tables.state).consistent_read(true))
+            .filter_expression("contains(claim, :batch)")
+            .expression_attribute_values(":batch", text(batch));
+        let items = scan.into_paginator().items().send().try_collect().await;
+        items.map_err(failed("Scan"))?.into_iter().map(items::to_job).collect()
     }
 
     async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Option<Job>>> {
@@ -225,7 +239,7 @@ impl Store for DynamoStore {
     async fn insert_aliases(&self, aliases: &[(JobId, JobId)]) -> Result<Vec<bool>> {
         let put = |(key_id, job): &(JobId, JobId)| {
             (Put::builder().table_name(&self.tables.state))
-                .set_item(Some(items::from_alias(*key_id, *job)))
+                .set_item(Some(items::from_alias(*key_id, *job)?))
                 .condition_expression("attribute_not_exists(pk) OR #alias = :job")
                 .expression_attribute_names("#alias", "alias")
                 .expression_attribute_values(":job", text(job))
@@ -239,7 +253,7 @@ impl Store for DynamoStore {
     async fn insert_jobs(&self, jobs: &[Job]) -> Result<Vec<bool>> {
         let put = |job: &Job| {
             let put =
-                Put::builder().table_name(&self.tables.state).set_item(Some(items::from_job(job)));
+                Put::builder().table_name(&self.tables.state).set_item(Some(items::from_job(job)?));
             put.condition_expression("attribute_not_exists(pk)")
                 .build()
                 .map(Write::Put)
@@ -270,15 +284,15 @@ impl Store for DynamoStore {
         Ok(self.update_each(vec![update]).await? == [true])
     }
 
-    async fn stamp(&self, stamps: &[(JobId, Stamp)]) -> Result<()> {
-        let update = |(id, stamp): &(JobId, Stamp)| {
+    async fn confirm(&self, confirmations: &[(JobId, Confirmation)]) -> Result<()> {
+        let update = |(id, confirmation): &(JobId, Confirmation)| {
             let update = self.move_job(
                 *id,
                 "SET stamp = :stamp REMOVE #list, summary, claim, payload",
                 "attribute_exists(#list) OR attribute_exists(claim)",
             );
-            Ok(update.expression_attribute_values(":stamp", json(stamp)?))
+            Ok(update.expression_attribute_values(":stamp", json(confirmation)?))
         };
-        self.update_each(stamps.iter().map(update).collect::<Result<_>>()?).await.map(drop)
+        self.update_each(confirmations.iter().map(update).collect::<Result<_>>()?).await.map(drop)
     }
 }

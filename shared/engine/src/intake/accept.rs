@@ -1,12 +1,11 @@
 //! The one step by which any intake makes a job.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use l1w_format::{Entry, Kind, Mode};
+use l1w_tenants::{Limits, OverLimit, Quota};
 
 use super::draft::{Draft, Request};
-use super::{Limits, Quota};
 use crate::limits::{MAX_KEY_BYTES, MAX_PAYLOAD_BYTES, MAX_REQUEST_BYTES, MAX_REQUEST_ITEMS};
 use crate::model::{Digest, Job, JobId, Source, Tenant};
 use crate::{Engine, Error, Network};
@@ -57,11 +56,17 @@ pub enum Rejection {
     LargerThanLimit(u64),
     #[error("{1}")]
     Item(usize, Refusal),
-    #[error("this tenant's limit of {limit} {} is reached; retry in {} s", quota.unit(), retry_after.as_secs() + 1)]
-    OverLimit { quota: Quota, limit: u64, retry_after: Duration },
+    #[error(transparent)]
+    OverLimit(#[from] OverLimit),
     /// Some jobs may be stored; with keys, the request is safe to repeat.
     #[error(transparent)]
     Unavailable(#[from] Error),
+}
+
+impl Refusal {
+    pub fn unless_allowed(limits: &Limits, mode: Mode) -> Result<(), Self> {
+        limits.allow(mode).then_some(()).ok_or(Self::ModeNotAllowed(mode))
+    }
 }
 
 type Outcome = Result<Accepted, Refusal>;
@@ -207,9 +212,9 @@ impl Engine {
         submissions: &[Submission],
         on_conflict: OnConflict,
     ) -> Result<Vec<Outcome>, Rejection> {
-        let (tenant, now) = (request.tenant, self.host.now_micros());
-        let limits = self.limits(tenant).await?;
-        self.charge(tenant, Quota::Requests, limits.requests_per_minute, 1).await?;
+        let (tenant, now) = (request.tenant, self.records().host.now_micros());
+        let limits = self.tenants.limits(tenant).await?;
+        self.tenants.charge(tenant, Quota::Requests, limits.requests_per_minute, 1).await??;
         let mut drafts = Vec::new();
         for (position, submission) in submissions.iter().enumerate() {
             let key_id = submission.key.as_ref().map(|key| JobId::from_key(tenant, key));
@@ -249,13 +254,13 @@ impl Engine {
         // Looking first keeps a conflict from storing anything, and a repeat from costing anything.
         let repeat_would_cost = first.blob_key().is_some()
             || limits.bytes_per_day.is_some()
-            || limits.check_mode(first.mode()).is_err();
+            || !limits.allow(first.mode());
         if drafts.len() > 1 || (submissions[0].key.is_some() && repeat_would_cost) {
             self.find(drafts.iter().map(|draft| draft.key_id).collect(), &mut known).await?;
         }
         let (mut fresh, mut blobs) = (Vec::new(), Vec::new());
         for (draft, submission) in drafts.iter().zip(submissions) {
-            if !known.contains_key(&draft.key_id) && limits.check_mode(draft.job.mode()).is_ok() {
+            if !known.contains_key(&draft.key_id) && limits.allow(draft.job.mode()) {
                 known.insert(draft.key_id, draft.job.clone());
                 blobs.extend(draft.job.blob_key().map(|key| (key, submission.entry.data.clone())));
                 fresh.push(draft);
@@ -270,7 +275,7 @@ impl Engine {
         if let Some(limit) = limits.bytes_per_day.filter(|limit| bytes > *limit) {
             return Err(Rejection::LargerThanLimit(limit));
         }
-        self.charge(&first.tenant, Quota::Bytes, limits.bytes_per_day, bytes).await?;
+        self.tenants.charge(&first.tenant, Quota::Bytes, limits.bytes_per_day, bytes).await??;
 
         self.store.put_blobs(blobs).await?;
         let taken = self.insert(fresh).await?;
@@ -315,6 +320,6 @@ fn outcome(draft: &Draft, known: &Known, limits: &Limits) -> Outcome {
             Ok(Accepted { job: job.clone(), created: job.order == draft.job.order })
         }
         Some(_) => Err(Refusal::KeyReused),
-        None => limits.check_mode(draft.job.mode()).and(Err(Refusal::KeyReused)),
+        None => Refusal::unless_allowed(limits, draft.job.mode()).and(Err(Refusal::KeyReused)),
     }
 }

@@ -43,7 +43,7 @@ impl Engine {
         let id = match (key_id, secret) {
             (Some(key_id), Some(secret)) => secret.blind(key_id),
             (Some(key_id), None) => key_id,
-            (None, _) => JobId(self.host.random_id()),
+            (None, _) => JobId(self.records().host.random_id()),
         };
         let key_id = key_id.unwrap_or(id);
         let mut job = Job::new(id, request.tenant, request.network, &submission.entry, order);

@@ -5,9 +5,9 @@ use std::ops::Range;
 use futures::future::try_join_all;
 
 use super::{JobView, Status};
-use crate::lane::LaneRun;
+use crate::lane::{LaneDriver, Scope};
 use crate::limits::SHARDS;
-use crate::model::{Batch, Job, Millis, Phase, Tenant};
+use crate::model::{Job, Millis, Tenant};
 use crate::{Engine, Result};
 
 /// A page ends early once so many jobs have been looked at.
@@ -74,10 +74,10 @@ impl Engine {
     }
 
     async fn oldest_unfinished(&self) -> Result<Millis> {
-        let mut oldest = self.host.now();
+        let mut oldest = self.now();
         for network in self.networks() {
-            let runs = self.lane_runs(network).await?;
-            oldest = try_join_all(runs.iter().map(LaneRun::oldest_unfinished))
+            let drivers = self.drivers(network).await?;
+            oldest = try_join_all(drivers.iter().map(LaneDriver::oldest_unfinished))
                 .await?
                 .into_iter()
                 .flatten()
@@ -87,22 +87,12 @@ impl Engine {
     }
 }
 
-impl LaneRun<'_> {
+impl LaneDriver<'_> {
     /// Each place is read before the one that jobs move to.
     async fn oldest_unfinished(&self) -> Result<Option<Millis>> {
         let waiting = self.oldest_waiting(&Vec::from_iter(0..SHARDS)).await?;
-        let lane = self.stored_lane().await?;
-        let named = lane
-            .iter()
-            .flat_map(|lane| lane.open.iter().map(|opened| opened.batch).chain(lane.last_sealed));
-        let named: Vec<_> = named.map(Batch::key_of).collect();
-        let sealed = self.records().list_all(&Batch::active_list(&self.id)).await?;
-        let keys = named.into_iter().chain(sealed.into_iter().map(|listed| listed.key));
-        let batches = self.records().get_all::<Batch>(&Vec::from_iter(keys)).await?;
-        let with_jobs = batches
-            .iter()
-            .flatten()
-            .filter(|batch| batch.candidates > 0 && batch.phase != Phase::Done);
+        let lane = self.engine.lane_in(&self.id, Scope::Everything).await?;
+        let with_jobs = lane.iter().flat_map(|lane| &lane.batches).filter(|it| it.candidates > 0);
         Ok(with_jobs.map(|batch| batch.moments.oldest_job).chain(waiting).min())
     }
 }

@@ -3,7 +3,6 @@
 mod accept;
 mod draft;
 mod listing;
-mod quota;
 mod quote;
 mod receipt;
 mod salt;
@@ -12,7 +11,6 @@ mod status;
 
 pub use accept::{Accepted, Refusal, Rejection, Submission};
 pub use listing::{JobFilter, JobPage};
-pub use quota::{Limits, Quota, Quotas};
 pub use quote::Quote;
 pub use salt::SaltSecret;
 pub use set_aside::SetAside;

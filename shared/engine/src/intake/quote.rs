@@ -4,9 +4,10 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use l1w_format::{Entry, calldata_weight};
+use l1w_tenants::Quota;
 
-use super::{Quota, Rejection, Submission};
-use crate::lane::LaneRun;
+use super::{Refusal, Rejection, Submission};
+use crate::lane::LaneDriver;
 use crate::limits::MAX_BATCH_BYTES;
 use crate::model::{Tenant, Wei};
 use crate::{Engine, Result};
@@ -32,13 +33,14 @@ impl Engine {
     ) -> BoxFuture<'a, Result<Quote, Rejection>> {
         async move {
             let network = self.check_request(network, submissions)?;
-            let limits = self.limits(tenant).await?;
-            limits.check_mode(submissions[0].mode()).map_err(|why| Rejection::Item(0, why))?;
-            self.charge(tenant, Quota::Requests, limits.requests_per_minute, 1).await?;
+            let limits = self.tenants.limits(tenant).await?;
+            Refusal::unless_allowed(&limits, submissions[0].mode())
+                .map_err(|why| Rejection::Item(0, why))?;
+            self.tenants.charge(tenant, Quota::Requests, limits.requests_per_minute, 1).await??;
             let entries: Vec<_> =
                 submissions.iter().map(|submission| submission.entry.clone()).collect();
-            match self.lane_runs(network).await?.first() {
-                Some(run) => Ok(run.quote(&entries).await?),
+            match self.drivers(network).await?.first() {
+                Some(driver) => Ok(driver.quote(&entries).await?),
                 None => Ok(Quote::default()),
             }
         }
@@ -46,16 +48,15 @@ impl Engine {
     }
 }
 
-impl LaneRun<'_> {
+impl LaneDriver<'_> {
     async fn quote(&self, entries: &[Entry]) -> Result<Quote> {
         let (sender, room) = (&self.id.sender, self.network.part_bytes);
-        let empty = self.call_to_self(Bytes::new());
-        let (outlook, lane, base) = futures::try_join!(
-            self.chain().outlook(sender),
-            self.stored_lane(),
-            self.estimate(&empty)
+        let (view, lane, base) = futures::try_join!(
+            self.chain().view(sender),
+            self.engine.lane_record(&self.id),
+            self.estimate_or_floor(Bytes::new())
         )?;
-        let memory = lane.map(|lane| lane.value.memory).unwrap_or_default();
+        let context = lane.map(|lane| lane.value.context).unwrap_or_default();
 
         let mut quote = Quote::default();
         let (mut weight, mut gas_for_data) = (0, 0);
@@ -69,14 +70,14 @@ impl LaneRun<'_> {
                 bytes += entry.data.len();
                 bytes <= MAX_BATCH_BYTES
             });
-            let encoded = self.encode(offered.cloned().collect(), room, &memory).await?;
+            let encoded = self.encode(offered.cloned().collect(), room, &context).await?;
             rest = &rest[encoded.entries.len()..];
             for frame in self.frames(&encoded.packed, room) {
                 weight += calldata_weight(&frame);
-                let estimate = self.estimate(&self.call_to_self(frame)).await?;
+                let estimate = self.estimate_or_floor(frame).await?;
                 gas_for_data += estimate.gas.saturating_sub(base.gas);
                 quote.gas += estimate.gas;
-                quote.fee += estimate.cost_at(outlook.base_fee + outlook.tip);
+                quote.fee += estimate.cost_at(view.base_fee + view.tip);
             }
         }
         let size =

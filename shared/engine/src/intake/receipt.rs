@@ -4,12 +4,14 @@ use l1w_format::Place;
 use l1w_format::anchor::{self, Node};
 use l1w_format::receipt::{self, Proof, Receipt, Transaction};
 
-use crate::model::{Batch, Digest, Job, JobId, JobState, Millis, Moments, NetworkRecord, Tenant};
+use crate::model::{
+    Batch, Digest, Job, JobId, JobState, Members, Millis, Moments, NetworkRecord, Tenant, keys,
+};
 use crate::{Engine, Error, Result};
 
 impl Engine {
     pub(crate) async fn leaves(&self, root: Digest) -> Result<Option<Vec<Node>>> {
-        let blob = self.store.blobs(&[Batch::leaves_key(root)]).await?.pop().flatten();
+        let blob = self.store.blobs(&[keys::leaves(root)]).await?.pop().flatten();
         Ok(blob.map(|bytes| bytes.as_chunks().0.into()))
     }
 
@@ -22,15 +24,10 @@ impl Engine {
         let Some(job) = job.filter(|job| job.tenant == *tenant) else { return Ok(None) };
         let batch = match &job.state {
             JobState::Claimed(claim) => Some(claim.batch),
-            JobState::Confirmed(stamp) => stamp.origin.batch,
+            JobState::Confirmed(confirmation) => confirmation.origin.batch,
             JobState::Waiting | JobState::Cancelled => None,
         };
-        let found = self
-            .records()
-            .get_all(&Vec::from_iter(batch.map(Batch::key_of)))
-            .await?
-            .pop()
-            .flatten();
+        let found = self.batches(batch).await?.pop();
         Ok(Some((job, found.map(|batch| batch.value))))
     }
 
@@ -43,15 +40,17 @@ impl Engine {
     /// None unless the job is the tenant's, and CONFIRMED.
     pub async fn receipt(&self, tenant: &Tenant, id: JobId) -> Result<Option<Receipt>> {
         let Some((job, batch)) = self.job_and_batch(tenant, id).await? else { return Ok(None) };
-        let stamp = match &job.state {
-            JobState::Confirmed(stamp) => Some(stamp.clone()),
-            JobState::Claimed(claim) => batch.and_then(|batch| batch.stamp(*claim, job.size)),
+        let confirmation = match &job.state {
+            JobState::Confirmed(confirmation) => Some(confirmation.clone()),
+            JobState::Claimed(claim) => {
+                batch.and_then(|batch| Members::of(&batch)?.confirmation(*claim, job.size))
+            }
             JobState::Waiting | JobState::Cancelled => None,
         };
-        let Some(stamp) = stamp else { return Ok(None) };
+        let Some(confirmation) = confirmation else { return Ok(None) };
         let network =
             self.records().require::<NetworkRecord>(&NetworkRecord::key_of(&job.network)).await?;
-        let origin = stamp.origin;
+        let origin = confirmation.origin;
         let transaction = |(hash, Place { block, position }): (crate::model::Hash, _)| {
             Transaction { hash: hash.0, block, position }
         };
@@ -59,8 +58,13 @@ impl Engine {
             version: receipt::VERSION,
             chain_id: network.chain_id,
             sender: origin.sender.0,
-            transactions: stamp.tx_hashes.into_iter().zip(origin.places).map(transaction).collect(),
-            index: stamp.index,
+            transactions: confirmation
+                .tx_hashes
+                .into_iter()
+                .zip(origin.places)
+                .map(transaction)
+                .collect(),
+            index: confirmation.index,
             sha256: job.digest.0,
             anchor: self.proof(&job, origin.root).await?,
         }))

@@ -1,9 +1,10 @@
 //! An anchor's salt and id follow from its key and one secret, so that a request which is repeated after a
 //! restore makes the same leaf, and recovery finds it on chain.
 
+use l1w_records::Record;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Digest, JobId, Record};
+use crate::model::{Digest, JobId};
 use crate::{Engine, Result};
 
 const KEY: &str = "salt#anchors";
@@ -39,7 +40,7 @@ impl Engine {
                 Some(stored) => stored.value,
                 None => {
                     self.records()
-                        .get_or_create(SaltSecret { secret: self.host.random_secret() })
+                        .get_or_create(SaltSecret { secret: self.records().host.random_secret() })
                         .await?
                         .value
                 }

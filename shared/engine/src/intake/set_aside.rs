@@ -1,9 +1,9 @@
 //! Changes that could not become jobs, kept where an operator and an alarm can see them.
 
+use l1w_records::{Listing, Record};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Digest, Millis, Record};
-use crate::ports::Listing;
+use crate::model::{Digest, Millis};
 use crate::{Engine, Result};
 
 const LIST: &str = "set-aside";
@@ -43,7 +43,7 @@ impl Engine {
             reason = change.reason,
             "set aside a change"
         );
-        self.records().get_or_create(SetAside { at: self.host.now(), ..change }).await.map(drop)
+        self.records().get_or_create(SetAside { at: self.now(), ..change }).await.map(drop)
     }
 
     /// The oldest that are not dismissed.

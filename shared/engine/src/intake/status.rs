@@ -1,12 +1,14 @@
-//! Status is derived, job to batch, so it is right before the stamp lands.
+//! Status is derived, job to batch, so it is right before a job is marked CONFIRMED.
 
 use std::collections::{BTreeMap, BTreeSet};
+
+use l1w_sender::Part;
 
 use super::Accepted;
 use crate::limits::SHARDS;
 use crate::model::{
-    Address, Batch, Claim, Cost, Hash, Job, JobId, JobState, LaneId, LaneRecord, LaneReport,
-    Millis, NetworkRecord, Part, Reason, Stamp, Stored, Tenant,
+    Address, Batch, Blockage, Claim, Confirmation, Cost, Hash, Job, JobId, JobState, LaneId,
+    LaneReport, Members, Millis, NetworkRecord, Reason, Tenant,
 };
 use crate::{Engine, Error, Kind, Mode, Result};
 
@@ -48,22 +50,23 @@ impl JobView {
         }
     }
 
-    fn confirmed(job: &Job, stamp: Stamp) -> Self {
+    fn confirmed(job: &Job, confirmation: Confirmation) -> Self {
         Self {
-            tx_hashes: stamp.tx_hashes,
-            index: Some(stamp.index),
-            block: Some(stamp.block),
-            cost: Some(stamp.cost),
+            tx_hashes: confirmation.tx_hashes,
+            index: Some(confirmation.index),
+            block: Some(confirmation.block),
+            cost: Some(confirmation.cost),
             ..Self::of(job, Status::Confirmed)
         }
     }
 
     fn in_batch(job: &Job, claim: Claim, batch: &Batch, blocked: Option<Reason>) -> Self {
-        if let Some(stamp) = batch.stamp(claim, job.size) {
-            return Self::confirmed(job, stamp);
+        let members = Members::of(batch);
+        if let Some(confirmation) = members.and_then(|all| all.confirmation(claim, job.size)) {
+            return Self::confirmed(job, confirmation);
         }
-        let sent: Option<Vec<_>> = batch.parts.iter().map(Part::whereabouts).collect();
-        let Some(sent) = sent.filter(|sent| !sent.is_empty()) else {
+        let sent: Option<Vec<_>> = batch.parts().iter().map(Part::whereabouts).collect();
+        let Some((members, sent)) = members.zip(sent) else {
             return Self::of(job, Status::Pending(blocked.unwrap_or(Reason::Batching)));
         };
         let blocks: Option<Vec<u64>> = sent.iter().map(|(_, block)| *block).collect();
@@ -76,7 +79,7 @@ impl JobView {
         };
         Self {
             tx_hashes: sent.into_iter().map(|(hash, _)| hash.clone()).collect(),
-            index: Some(batch.index_of(claim)),
+            index: Some(members.index_of(claim)),
             block,
             ..Self::of(job, Status::Mempool(reason))
         }
@@ -86,8 +89,8 @@ impl JobView {
 /// Why a network's lanes cannot send, by address and by shard.
 #[derive(Default)]
 struct Blockages {
-    by_lane: BTreeMap<Address, Reason>,
-    by_shard: BTreeMap<usize, Reason>,
+    by_lane: BTreeMap<Address, Blockage>,
+    by_shard: BTreeMap<usize, Blockage>,
 }
 
 impl Engine {
@@ -125,13 +128,8 @@ impl Engine {
         let Some(record) = record.filter(|_| job.state == JobState::Waiting) else {
             return Ok(false);
         };
-        let key = |sender: &Address| {
-            LaneRecord::key_of(&LaneId { chain_id: record.chain_id, sender: sender.clone() })
-        };
-        let lanes = self
-            .records()
-            .get_all::<LaneRecord>(&Vec::from_iter(record.lanes.iter().map(key)))
-            .await?;
+        let id = |sender: &Address| LaneId { chain_id: record.chain_id, sender: sender.clone() };
+        let lanes = self.lane_records(&Vec::from_iter(record.lanes.iter().map(id))).await?;
         Ok(lanes.iter().flatten().any(|lane| lane.halt.is_some())
             || record.table != self.store.identity().await?)
     }
@@ -148,37 +146,38 @@ impl Engine {
     }
 
     pub(super) async fn views(&self, jobs: Vec<&Job>) -> Result<Vec<JobView>> {
-        let mut batch_keys = BTreeSet::new();
+        let mut batch_ids = BTreeSet::new();
         let mut blockages = BTreeMap::new();
         for job in &jobs {
             if let JobState::Claimed(claim) = job.state {
-                batch_keys.insert(Batch::key_of(claim.batch));
+                batch_ids.insert(claim.batch);
             }
             let unfinished = matches!(job.state, JobState::Waiting | JobState::Claimed(_));
             if unfinished && !blockages.contains_key(&job.network) {
                 blockages.insert(&job.network, self.blockages(&job.network).await?);
             }
         }
-        let batches: Vec<Option<Stored<Batch>>> =
-            self.records().get_all(&Vec::from_iter(batch_keys)).await?;
-        let batches: BTreeMap<_, _> = batches.iter().flatten().map(|one| (one.id, one)).collect();
+        let batches = self.batches(batch_ids).await?;
+        let batches: BTreeMap<_, _> = batches.iter().map(|one| (one.id, one)).collect();
 
         let view = |job: &&Job| {
             let blockages = blockages.get(&job.network);
             let batch = match &job.state {
-                JobState::Confirmed(stamp) => return JobView::confirmed(job, stamp.clone()),
+                JobState::Confirmed(confirmation) => {
+                    return JobView::confirmed(job, confirmation.clone());
+                }
                 JobState::Cancelled => return JobView::of(job, Status::Cancelled),
                 JobState::Claimed(claim) => batches.get(&claim.batch).map(|batch| (claim, batch)),
                 JobState::Waiting => None,
             };
             if let Some((claim, batch)) = batch {
                 let blocked =
-                    blockages.and_then(|all| all.by_lane.get(&batch.lane.sender).copied());
+                    blockages.and_then(|all| all.by_lane.get(&batch.lane.sender)?.reason_for(0));
                 return JobView::in_batch(job, *claim, batch, blocked);
             }
             let blocked = blockages.and_then(|all| match &job.pin {
-                Some(lane) => all.by_lane.get(lane).copied(),
-                None => all.by_shard.get(&job.id.shard()).copied(),
+                Some(lane) => all.by_lane.get(lane)?.reason_for(job.size),
+                None => all.by_shard.get(&job.id.shard())?.reason_for(job.size),
             });
             JobView::of(job, Status::Pending(blocked.unwrap_or(Reason::Batching)))
         };
@@ -187,7 +186,7 @@ impl Engine {
 
     async fn blockages(&self, network: &str) -> Result<Blockages> {
         let Some(network) = self.network(network) else {
-            let by_shard = (0..SHARDS).map(|shard| (shard, Reason::Paused)).collect();
+            let by_shard = (0..SHARDS).map(|shard| (shard, Reason::Paused.into())).collect();
             return Ok(Blockages { by_shard, ..Blockages::default() });
         };
         let lanes = network.lane_ids().await?;
@@ -201,14 +200,14 @@ impl Engine {
 
         let mut blockages = Blockages::default();
         for (lane, report) in lanes.iter().zip(reports) {
-            let paused = record.paused.then_some(Reason::Paused);
-            let blocked = paused.or(report.and_then(|report| report.blocked));
+            let paused = record.paused.then_some(Reason::Paused.into());
+            let blocked = paused.or(report.and_then(|report| report.blockage()));
             blockages.by_lane.extend(blocked.map(|reason| (lane.sender.clone(), reason)));
         }
         for shard in 0..SHARDS {
             let blocked = match record.owner(&lanes, shard) {
                 Some(lane) => blockages.by_lane.get(&lane.sender).copied(),
-                None => Some(Reason::Paused),
+                None => Some(Reason::Paused.into()),
             };
             blockages.by_shard.extend(blocked.map(|reason| (shard, reason)));
         }

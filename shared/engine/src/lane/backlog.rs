@@ -4,12 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
 use l1w_format::{Entry, Kind};
+use l1w_records::Listed;
 
-use super::LaneRun;
+use super::LaneDriver;
 use crate::limits::{MAX_BATCH_BYTES, MAX_BATCH_JOBS};
-use crate::model::{Candidate, Digest, Job, JobId, JobState, Millis, Plan, Role};
-use crate::ports::Listed;
+use crate::model::{Blockage, Candidate, Digest, Job, JobId, JobState, Millis, Plan, Reason, Role};
 use crate::{Engine, Error, Result};
+
+/// Whether a job fits shows only once it is compressed. After so many large jobs that did not, or one
+/// small job, the rest are judged by their size.
+const UNFIT_JOBS_TRIED: usize = 4;
+const SMALL_JOB_BYTES: usize = 1 << 10;
+/// How much further into the index a lane looks while it passes over jobs.
+const DEEPER_LOOK: usize = 8;
 
 struct Waiting {
     size: usize,
@@ -25,7 +32,11 @@ pub struct Backlog {
     /// Jobs known to be claimed, which the index may still show.
     gone: BTreeSet<JobId>,
     /// The lane's last seal when `waiting` was read.
-    pub(super) last_seal: Option<(Millis, Role)>,
+    last_seal: Option<(Millis, Role)>,
+    /// The jobs that did not fit, why, and the size from which on all are left out untried.
+    unfit: BTreeSet<JobId>,
+    passed_over: Option<Blockage>,
+    too_large: Option<usize>,
 }
 
 impl Backlog {
@@ -37,8 +48,14 @@ impl Backlog {
         self.waiting.first_key_value().map(|((order, _), _)| Job::accepted_at(*order))
     }
 
-    pub(super) fn newest(&self) -> Option<Millis> {
-        self.waiting.last_key_value().map(|((order, _), _)| Job::accepted_at(*order))
+    /// None if it is empty.
+    pub(super) fn summary(&self) -> Option<l1w_sender::Backlog> {
+        Some(l1w_sender::Backlog {
+            oldest: self.oldest()?,
+            newest: Job::accepted_at(self.waiting.last_key_value()?.0.0),
+            bytes: self.waiting.values().map(|job| job.size).sum(),
+            exceeds_a_batch: self.exceeds_a_batch(),
+        })
     }
 
     pub(super) fn is_oldest(&self, job: JobId) -> bool {
@@ -58,13 +75,44 @@ impl Backlog {
         self.waiting.len() >= MAX_BATCH_JOBS || self.front().count() < self.waiting.len()
     }
 
-    pub(super) fn bytes(&self) -> usize {
-        self.waiting.values().map(|job| job.size).sum()
+    /// Forgets what was read if someone else has sealed a batch since, and so may have claimed it.
+    pub(super) fn note_last_seal(&mut self, last_seal: Option<(Millis, Role)>) {
+        if std::mem::replace(&mut self.last_seal, last_seal) != last_seal {
+            self.waiting.values_mut().for_each(|job| job.entry = None);
+        }
     }
 
-    /// Forgets what was read, since someone else may have claimed it.
-    pub(super) fn distrust(&mut self) {
-        self.waiting.values_mut().for_each(|job| job.entry = None);
+    /// After the caller's own seal, which took no job that is still here.
+    pub(super) fn adopt_last_seal(&mut self, last_seal: Option<(Millis, Role)>) {
+        self.last_seal = last_seal;
+    }
+
+    /// Leaves out a job that does not fit now, for as long as this backlog lasts.
+    pub(super) fn pass_over(&mut self, job: Candidate, reason: Reason) {
+        self.unfit.insert(job.id);
+        if self.unfit.len() > UNFIT_JOBS_TRIED || job.size <= SMALL_JOB_BYTES {
+            self.too_large = Some(job.size - job.size / 4);
+        }
+        let earlier = self.passed_over.map(|blockage| blockage.from_bytes);
+        let from_bytes = [earlier, self.too_large].into_iter().flatten().fold(job.size, usize::min);
+        self.passed_over = Some(Blockage { reason, from_bytes });
+        let mut waiting = std::mem::take(&mut self.waiting);
+        waiting.retain(|(_, id), job| self.may_fit(*id, job.size));
+        self.waiting = waiting;
+    }
+
+    pub fn passed_over(&self) -> Option<Blockage> {
+        self.passed_over
+    }
+
+    fn may_fit(&self, job: JobId, size: usize) -> bool {
+        !self.unfit.contains(&job) && self.too_large.is_none_or(|too_large| size < too_large)
+    }
+
+    fn add(&mut self, order: u64, job: JobId, size: usize) {
+        if self.may_fit(job, size) {
+            self.waiting.entry((order, job)).or_insert(Waiting { size, entry: None });
+        }
     }
 
     pub(super) fn remove(&mut self, plan: &Plan) {
@@ -74,27 +122,32 @@ impl Backlog {
     }
 }
 
-impl LaneRun<'_> {
+impl LaneDriver<'_> {
     /// The first `limit` unclaimed jobs of each shard and of this lane's own, as far as the index knows.
-    pub async fn list_waiting(&self, shards: &[usize], limit: usize) -> Result<Vec<Vec<Listed>>> {
+    pub(crate) async fn list_waiting(
+        &self,
+        shards: &[usize],
+        limit: usize,
+    ) -> Result<Vec<Vec<Listed>>> {
         let name = &self.network.name;
         let mut lists: Vec<_> = shards.iter().map(|shard| Job::waiting_list(name, shard)).collect();
         lists.push(Job::waiting_list(name, &self.id.sender));
         try_join_all(lists.iter().map(|list| self.engine.store.list(list, limit))).await
     }
 
-    pub async fn oldest_waiting(&self, shards: &[usize]) -> Result<Option<Millis>> {
+    pub(crate) async fn oldest_waiting(&self, shards: &[usize]) -> Result<Option<Millis>> {
         let firsts = self.list_waiting(shards, 1).await?.into_iter().flatten();
         Ok(firsts.map(|listed| Job::accepted_at(listed.order)).min())
     }
 
     /// Tops the backlog up from the index, without reading any payload.
-    pub async fn peek(&self, backlog: &mut Backlog, shards: &[usize]) -> Result<()> {
+    pub(crate) async fn peek(&self, backlog: &mut Backlog, shards: &[usize]) -> Result<()> {
         if backlog.exceeds_a_batch() {
             return Ok(());
         }
         // A little over an even share, since shards fill unevenly.
         let limit = (MAX_BATCH_JOBS * 5 / 4).div_ceil(shards.len().max(1));
+        let limit = limit * if backlog.too_large.is_some() { DEEPER_LOOK } else { 1 };
         let pages = self.list_waiting(shards, limit).await?;
         // Past the end of a full page, that shard's jobs would be missing from the order.
         let full_pages = pages.iter().filter(|page| page.len() == limit);
@@ -109,7 +162,7 @@ impl LaneRun<'_> {
             if backlog.gone.contains(&id) {
                 still_shown.insert(id);
             } else if horizon.is_none_or(|horizon| listed.order <= horizon) {
-                backlog.waiting.entry((listed.order, id)).or_insert(Waiting { size, entry: None });
+                backlog.add(listed.order, id, size);
             }
         }
         backlog.gone = still_shown;
@@ -120,8 +173,7 @@ impl LaneRun<'_> {
                 let is_ours = job.network == self.network.name
                     && job.pin.as_ref().is_none_or(|lane| *lane == self.id.sender);
                 if job.state == JobState::Waiting && is_ours {
-                    let waiting = Waiting { size: job.size, entry: None };
-                    backlog.waiting.entry((job.order, job.id)).or_insert(waiting);
+                    backlog.add(job.order, job.id, job.size);
                 }
             }
         }
@@ -130,7 +182,7 @@ impl LaneRun<'_> {
 
     /// The oldest jobs that are still unclaimed, as many as one batch may hold, with their payloads.
     /// Anchors come first.
-    pub async fn load(&self, backlog: &mut Backlog) -> Result<(Plan, Vec<Entry>)> {
+    pub(crate) async fn load(&self, backlog: &mut Backlog) -> Result<(Plan, Vec<Entry>)> {
         let unread = backlog.front().filter(|(_, job)| job.entry.is_none());
         let unread: Vec<_> = unread.map(|(place, _)| *place).collect();
         let ids: Vec<_> = unread.iter().map(|(_, id)| *id).collect();
@@ -168,7 +220,7 @@ impl LaneRun<'_> {
 }
 
 impl Engine {
-    /// The payloads of jobs that are not stamped, each checked against its digest; of an anchor, its leaf.
+    /// The payloads of jobs that are not confirmed, each checked against its digest; of an anchor, its leaf.
     pub(crate) async fn entries(&self, jobs: &[Job]) -> Result<Vec<Result<Entry>>> {
         let keys: Vec<_> = jobs.iter().filter_map(Job::blob_key).collect();
         let mut blobs = self.store.blobs(&keys).await?.into_iter();

@@ -3,79 +3,77 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use l1w_format::{Context, Entry, Kind, Packed, calldata_weight, lay_out};
+use l1w_format::{Context, Kind, calldata_weight, lay_out};
+use l1w_sender::{CompressionContext, ContextBatch, ContextCandidate};
 
-use super::LaneRun;
+use super::LaneDriver;
+use super::encode::Encoded;
 use crate::Result;
-use crate::model::{Batch, Digest};
-use crate::rules::{Member, Memory, Offer};
+use crate::model::{Digest, keys};
 
 /// What one item holds.
 const MAX_COPY_BYTES: usize = 390_000;
 /// Below this a batch is too short to show whether its like compresses.
 const TOO_SHORT_TO_JUDGE: usize = 1 << 10;
 
-impl LaneRun<'_> {
+impl LaneDriver<'_> {
     /// None if the lane has none, or if a copy is missing or damaged.
-    pub async fn context(&self, memory: &Memory) -> Result<Option<Context>> {
-        if !self.network.use_context || memory.members.is_empty() {
+    pub(super) async fn context(&self, state: &CompressionContext) -> Result<Option<Context>> {
+        if !self.network.use_context || state.members.is_empty() {
             return Ok(None);
         }
-        let mut cache = self.lane.bodies.lock().await;
-        let mut members = memory.members.clone();
-        members.sort_by_key(Member::place);
+        let mut cache = self.config.bodies.lock().await;
+        let mut members = state.members.clone();
+        members.sort_by_key(ContextBatch::place);
         cache.retain(|batch, _| members.iter().any(|member| member.batch == *batch));
 
         let uncached: Vec<_> =
             members.iter().filter(|member| !cache.contains_key(&member.batch)).collect();
         let keys: Vec<_> =
-            uncached.iter().map(|member| Batch::context_key(member.batch, &member.offer)).collect();
+            uncached.iter().map(|member| keys::context(member.batch, &member.candidate)).collect();
         let copies = self.engine.store.blobs(&keys).await?;
-        let read = |(member, copy): (&Member, Option<Bytes>)| {
+        let read = |(member, copy): (&ContextBatch, Option<Bytes>)| {
             let body = lay_out(&l1w_format::decode(&copy?, None).ok()?);
-            (Digest::of(&body) == member.offer.digest).then_some((member.batch, body))
+            (Digest::of(&body) == member.candidate.digest).then_some((member.batch, body))
         };
         cache.extend(BTreeMap::from_iter(uncached.into_iter().zip(copies).filter_map(read)));
 
-        let mut references: Vec<_> = memory.tips().iter().map(Member::place).collect();
+        let mut references: Vec<_> = state.tips().iter().map(ContextBatch::place).collect();
         references.sort();
         let bodies: Option<_> =
             members.iter().map(|member| cache.get(&member.batch).cloned()).collect();
         Ok(bodies.map(|bodies| Context { references, bodies }))
     }
 
-    /// None for a batch that does not compress, and so teaches a model nothing.
-    pub(super) fn offer(
+    /// What to store so that the batch can join the context once it is final.
+    pub(super) fn copy_for_context(
         &self,
-        memory: &Memory,
-        entries: &[Entry],
-        packed: &Packed,
-    ) -> Option<Offer> {
-        let body = lay_out(entries);
-        let offer = Offer {
-            generation: memory.generation,
-            depth: if packed.alone.is_some() { memory.members.len() } else { 0 },
+        encoded: &Encoded,
+        candidate: &ContextCandidate,
+    ) -> Option<Bytes> {
+        let copy = encoded.packed.without_context();
+        let wanted = self.network.use_context
+            && encoded.context_state.would_admit(candidate)
+            && copy.len() <= MAX_COPY_BYTES;
+        wanted.then(|| Bytes::copy_from_slice(copy))
+    }
+}
+
+impl Encoded {
+    /// None for a batch that does not compress, and so teaches a model nothing.
+    pub(super) fn context_candidate(&self) -> Option<ContextCandidate> {
+        let (state, packed, body) = (&self.context_state, &self.packed, lay_out(&self.payloads));
+        let candidate = ContextCandidate {
+            generation: state.generation,
+            depth: if packed.alone.is_some() { state.members.len() } else { 0 },
             digest: Digest::of(&body),
             bytes: body.len(),
             weight: calldata_weight(packed.without_context()),
         };
         // A root is random, and would take the place of a batch that later ones could learn from.
-        let is_root_alone = matches!(entries, [only] if only.kind == Kind::AnchorRoot);
+        let is_root_alone = matches!(&self.payloads[..], [only] if only.kind == Kind::AnchorRoot);
         ((body.len() < TOO_SHORT_TO_JUDGE && !is_root_alone)
             || packed.stream.len() < body.len() / 10 * 9)
-            .then_some(offer)
-    }
-
-    /// What to store so that the batch can join the context once it is final.
-    pub(super) fn copy_for_context(
-        &self,
-        memory: &Memory,
-        offer: &Offer,
-        packed: &Packed,
-    ) -> Option<Bytes> {
-        let copy = packed.without_context();
-        let wanted =
-            self.network.use_context && memory.would_admit(offer) && copy.len() <= MAX_COPY_BYTES;
-        wanted.then(|| Bytes::copy_from_slice(copy))
+            .then_some(candidate)
     }
 }

@@ -1,122 +1,80 @@
-//! The steps of the protocol on one lane.
+//! The one driver of a lane's state machine. It observes (`observe`), asks `l1w_sender::decide` what to do
+//! and does it (`pass`), and stores each change before anything depends on it (`commit`).
 
 mod backlog;
+mod commit;
+mod confirm;
 mod context;
-mod cut;
-mod empty;
-mod facts;
-mod foreign;
-mod plan;
-mod push;
+mod encode;
+mod observe;
+mod open;
+mod pass;
+mod reindex;
 mod seal;
-mod settle;
 mod sign;
-mod watch;
+mod stored;
 
 use std::sync::Arc;
 
 pub use backlog::Backlog;
 use bytes::Bytes;
-pub use facts::{Facts, Gate};
-pub use plan::{Step, age};
+use l1w_chain::Call;
+use l1w_records::{Records, Stored};
+use l1w_sender::Estimate;
+pub use pass::Pass;
+pub use stored::Scope;
 
-use crate::model::{Batch, BatchId, Cargo, LaneId, LaneRecord, LaneReport, Reason, Stake, Stored};
-use crate::ports::{Call, Chain, Estimate, Written};
-use crate::records::{CONFLICT_RETRIES, Records};
-use crate::{Engine, Error, Lane, Network, Result};
+use crate::model::{Blockage, LaneId, LaneReport};
+use crate::ports::Chain;
+use crate::{Engine, LaneConfig, Network, Result};
 
-pub struct LaneRun<'a> {
+pub struct LaneDriver<'a> {
     pub engine: &'a Engine,
     pub network: &'a Network,
-    pub lane: &'a Lane,
     pub id: LaneId,
+    pub(crate) config: &'a LaneConfig,
     /// The network's lanes, this one included.
-    pub all: Arc<[LaneId]>,
+    pub(crate) all: Arc<[LaneId]>,
 }
 
-impl LaneRun<'_> {
-    pub fn records(&self) -> Records<'_> {
+impl LaneDriver<'_> {
+    pub(crate) fn records(&self) -> &Records {
         self.engine.records()
     }
 
-    pub fn chain(&self) -> &dyn Chain {
+    pub(crate) fn chain(&self) -> &dyn Chain {
         &*self.network.chain
     }
 
-    pub fn new_batch_id(&self) -> BatchId {
-        BatchId(self.engine.host.random_id())
-    }
-
-    pub async fn stored_lane(&self) -> Result<Option<Stored<LaneRecord>>> {
-        self.records().get(&LaneRecord::key_of(&self.id)).await
-    }
-
-    /// Writes `batch` and `change` to the lane, both or neither. The batch must be at the version
-    /// that was read; the lane may have moved on, if `change` still returns true for it.
-    pub async fn commit(
-        &self,
-        batch: &mut Stored<Batch>,
-        lane: &mut Stored<LaneRecord>,
-        change: impl Fn(&mut LaneRecord) -> bool,
-    ) -> Result<()> {
-        for _ in 0..CONFLICT_RETRIES {
-            let mut changed = lane.clone();
-            if !change(&mut changed) {
-                break;
-            }
-            match self.records().save_both(batch, &mut changed).await? {
-                Written::Yes => {
-                    *lane = changed;
-                    return Ok(());
-                }
-                Written::Stale(0) => break,
-                Written::Stale(_) => {
-                    *lane = self.records().require(&LaneRecord::key_of(&self.id)).await?;
-                }
-            }
-        }
-        Err(Error::Overtaken)
-    }
-
-    pub fn call_to_self(&self, data: Bytes) -> Call {
+    pub(crate) fn call_to_self(&self, data: Bytes) -> Call {
         Call { to: self.id.sender.clone(), value: 0, data }
     }
 
-    /// Before any coins are chosen.
-    pub async fn estimate(&self, call: &Call) -> Result<Estimate> {
-        self.chain().estimate(&self.id.sender, call, &Stake::default()).await
+    /// For a transaction to the lane itself, before any coins are chosen. None if nodes will not run it.
+    pub(crate) async fn estimate(&self, data: Bytes) -> Result<Option<Estimate>> {
+        self.chain().estimate(&self.id.sender, &self.call_to_self(data), None).await
     }
 
-    pub async fn call_for(&self, batch: BatchId, cargo: &Cargo) -> Result<Call> {
-        Ok(match cargo {
-            Cargo::Empty => self.call_to_self(Bytes::new()),
-            Cargo::Transfer { to, value } => {
-                Call { to: to.clone(), value: *value, data: Bytes::new() }
-            }
-            Cargo::Contract { to, data } => {
-                Call { to: to.clone(), value: 0, data: data.clone().into() }
-            }
-            Cargo::Frame { digest, .. } => {
-                let key = Batch::frame_key(batch, *digest);
-                let data = self.records().blob(key.clone()).await?;
-                if Cargo::frame(&data) != *cargo {
-                    return Err(Error::Corrupt(format!("{key} does not match its digest")));
-                }
-                self.call_to_self(data)
-            }
-        })
+    /// As `estimate`, with the chain's least gas for such data where nodes give none.
+    pub(crate) async fn estimate_or_floor(&self, data: Bytes) -> Result<Estimate> {
+        let floor = Estimate::of_gas(self.chain().gas_alone(&data));
+        Ok(self.estimate(data).await?.unwrap_or(floor))
     }
 
-    /// Tells status reads why the lane cannot send.
-    pub async fn report(&self, blocked: Option<Reason>) -> Result<()> {
-        let stored = self.records().get(&LaneReport::key_of(&self.id)).await?;
-        let mut report = stored
-            .unwrap_or_else(|| Stored::new(LaneReport { id: self.id.clone(), blocked: None }));
-        if report.blocked != blocked {
-            tracing::info!(lane = %self.id, ?blocked, "lane changed state");
-            report.blocked = blocked;
-            self.records().save(&mut report).await?;
+    /// Tells status reads, `l1w doctor` and the log why the lane holds jobs back.
+    pub(crate) async fn report(&self, blockage: Option<Blockage>) -> Result<()> {
+        let stored = self.records().get::<LaneReport>(&LaneReport::key_of(&self.id)).await?;
+        if stored.as_ref().and_then(|report| report.blockage()) == blockage {
+            return Ok(());
         }
-        Ok(())
+        match blockage {
+            Some(Blockage { reason, .. }) => {
+                tracing::warn!(lane = %self.id, reason = reason.name(), "the lane holds jobs back")
+            }
+            None => tracing::info!(lane = %self.id, "the lane sends again"),
+        }
+        let version = stored.map_or(0, |stored| stored.version);
+        let value = LaneReport::new(self.id.clone(), blockage);
+        self.records().save(&mut Stored { version, value }).await.map(drop)
     }
 }

@@ -2,129 +2,131 @@
 //! this, and whenever, finds the same members.
 
 use l1w_format::{anchor, calldata_weight};
-
-use super::cut::{Cut, Encoded, Members, leaves_in};
-use super::{Facts, LaneRun, Step};
-use crate::model::{
-    Anchors, Batch, Cargo, Digest, Excluded, Fees, JobId, JobState, LaneRecord, Part, Phase, Plan,
-    Role, Stored,
+use l1w_sender::{
+    Anchors, BatchEvent, Content, ContextUse, Event, Excluded, Frame, Part, Sealed, Wait,
 };
-use crate::{Error, Result};
 
-impl LaneRun<'_> {
-    pub async fn plan_of(&self, batch: &Batch) -> Result<Plan> {
-        let plan = Plan::from_bytes(&self.records().blob(Plan::key_of(batch.id)).await?);
+use super::Pass;
+use super::encode::{Cut, Encoded, leaves_in};
+use crate::model::{Batch, BatchId, Digest, JobId, Plan, Role, keys};
+use crate::{Engine, Error, Result};
+
+impl Engine {
+    pub(crate) async fn plan_of(&self, batch: &Batch) -> Result<Plan> {
+        let plan = Plan::from_bytes(&self.records().blob(keys::plan(batch.id)).await?);
         match plan.0.len() == batch.candidates {
             true => Ok(plan),
             false => Err(Error::Corrupt(format!("the plan of batch {} is damaged", batch.id))),
         }
     }
+}
 
-    /// `prepared` is what the caller that opened the batch still has in hand.
-    pub(super) async fn seal(
-        &self,
-        mut batch: Stored<Batch>,
-        prepared: Option<(Plan, Cut)>,
-        facts: &mut Facts,
-        fees: Fees,
-        role: Role,
-    ) -> Result<Step> {
-        if batch.phase != Phase::Open {
-            return Err(Error::Overtaken);
-        }
-        let (plan, cut) = match prepared {
-            Some((plan, cut)) => (plan, Some(cut)),
-            None => (self.plan_of(&batch).await?, None),
+impl Pass<'_> {
+    /// Seals a batch that someone else opened and left.
+    pub(super) async fn finish_sealing(&mut self, id: BatchId, role: Role) -> Result<()> {
+        let Some(batch) = self.lane().batch(id) else {
+            self.view.answers.unopened = Some(Wait::Busy);
+            return Ok(());
         };
-        let members = self.claim(&mut batch, &plan).await?;
-
-        let id = batch.id;
-        let at = self.engine.host.now();
-        let close = |lane: &mut LaneRecord| {
-            lane.open.retain(|opened| opened.batch != id);
-            (lane.last_seal, lane.last_sealed) = (Some((at, role)), Some(id));
-            true
-        };
-        if members.is_empty() {
-            batch.phase = Phase::Done;
-            self.commit(&mut batch, &mut facts.lane, close).await?;
-            return Ok(Step::Progressed);
-        }
-
-        let cut = match cut.filter(|_| batch.excluded.is_empty()) {
-            Some(cut) => cut,
-            None => self.encode_members(&members, facts, fees).await?,
-        };
-        cut.check()?;
-        let Encoded { entries, payloads, packed, memory, context } = &cut.encoded;
-        let offer = self.offer(memory, payloads, packed);
-        let copy = offer
-            .filter(|_| cut.frames.len() == 1)
-            .and_then(|offer| self.copy_for_context(memory, &offer, packed));
-        batch.offer = offer.filter(|_| copy.is_some());
-        let frames =
-            cut.frames.iter().map(|frame| (Batch::frame_key(id, Digest::of(frame)), frame.clone()));
-        let leaves = leaves_in(entries);
-        batch.anchors = anchor::root_and_path(&leaves, 0)
-            .map(|(root, _)| Anchors { count: leaves.len(), root: Digest(root) });
-        let leaves =
-            batch.anchors.map(|anchors| (Batch::leaves_key(anchors.root), leaves.concat().into()));
-        let copy = batch.offer.map(|offer| Batch::context_key(id, &offer)).zip(copy);
-        self.engine.store.put_blobs(frames.chain(copy).chain(leaves).collect()).await?;
-        batch.gas_unbatched = entries.iter().map(|entry| self.chain().gas_alone(&entry.data)).sum();
-        batch.moments.sealed = Some(at);
-        batch.parts = cut.frames.iter().map(|frame| Part::unsigned(Cargo::frame(frame))).collect();
-        batch.phase = Phase::Sealed;
-
-        let parts = batch.parts.len();
-        let signing =
-            self.sign_parts(&mut batch, facts, Some((cut.first.clone(), cut.estimate))).await?;
-        let short = signing.short;
-        tracing::info!(batch = %id, lane = %self.id, parts, job_ids = ?members.iter().map(|job| job.0).collect::<Vec<_>>(), "sealing");
-        self.store_then_send(&mut batch, facts, signing, |lane| {
-            lane.unsigned += parts;
-            if lane.memory.generation == memory.generation {
-                match (context, offer) {
-                    // Its copies are gone, or context is switched off.
-                    (None, _) if !memory.members.is_empty() => lane.memory.renew(),
-                    (_, Some(offer)) => {
-                        lane.memory.learn(&offer, calldata_weight(&packed.stream), packed.order)
-                    }
-                    (_, None) => {}
-                }
-            }
-            close(lane)
-        })
-        .await?;
-        if facts.lane.memory.generation != memory.generation {
-            self.engine.expire_copies(&memory.members).await?;
-        }
-        Ok(short.map_or(Step::Progressed, |reason| facts.step_when_short(reason)))
+        let plan = self.driver.engine.plan_of(batch).await?;
+        self.seal(id, &plan, None, role).await
     }
 
-    /// Returns the members, once every candidate's owner is known.
-    async fn claim(&self, batch: &mut Batch, plan: &Plan) -> Result<Vec<JobId>> {
-        let won = self.engine.store.claim(&plan.claims(batch.id)).await?;
-        let mut members = Vec::new();
-        batch.excluded.clear();
+    /// `cut` is what the caller that opened the batch still has in hand.
+    pub(super) async fn seal(
+        &mut self,
+        id: BatchId,
+        plan: &Plan,
+        cut: Option<Cut>,
+        by: Role,
+    ) -> Result<()> {
+        self.view.answers.backlog = None;
+        let (members, excluded) = self.claim(id, plan).await?;
+        let (mut sealed, mut context) = (Sealed::default(), None);
+        if !members.is_empty() {
+            let cut = match cut.filter(|_| excluded.is_empty()) {
+                Some(cut) => cut,
+                None => self.encode_members(&members).await?,
+            };
+            cut.check()?;
+            (sealed, context) = self.store_frames(id, cut).await?;
+            let job_ids = Vec::from_iter(members.iter().map(|job| job.0));
+            let (lane, parts) = (&self.driver.id, sealed.parts.len());
+            tracing::info!(batch = %id, %lane, parts, ?job_ids, "sealing");
+        }
+        let sealed = Sealed { excluded, ..sealed }.into();
+        self.stage(Event::Batch(id, BatchEvent::Sealed { sealed, by, context }))
+    }
+
+    /// Returns the members and the others, once every candidate's owner is known.
+    async fn claim(&self, id: BatchId, plan: &Plan) -> Result<(Vec<JobId>, Vec<Excluded>)> {
+        let won = self.driver.engine.store.claim(&plan.claims(id)).await?;
+        let (mut members, mut excluded) = (Vec::new(), Vec::new());
         for (slot, (candidate, won)) in plan.0.iter().zip(won).enumerate() {
             match won {
                 true => members.push(candidate.id),
-                false => batch.excluded.push(Excluded(slot, candidate.size)),
+                false => excluded.push(Excluded(slot, candidate.size)),
             }
         }
-        Ok(members)
+        Ok((members, excluded))
     }
 
-    async fn encode_members(&self, members: &[JobId], facts: &Facts, fees: Fees) -> Result<Cut> {
-        let jobs = self.engine.store.jobs(members).await?.into_iter();
-        let claimed = jobs.map(|job| job.filter(|job| matches!(job.state, JobState::Claimed(_))));
+    async fn encode_members(&self, members: &[JobId]) -> Result<Cut> {
+        let driver = self.driver;
+        let jobs = driver.engine.store.jobs(members).await?.into_iter();
+        let claimed = jobs.map(|job| job.filter(|job| job.claim().is_some()));
         let jobs: Vec<_> = claimed.collect::<Option<_>>().ok_or(Error::Overtaken)?;
-        let entries = self.engine.entries(&jobs).await?.into_iter().collect::<Result<_>>()?;
-        let encoded = self.encode(entries, usize::MAX, &facts.lane.memory).await?;
+        let entries = driver.engine.entries(&jobs).await?.into_iter().collect::<Result<_>>()?;
+        let encoded = driver.encode(entries, usize::MAX, &self.lane().record.context).await?;
         if encoded.entries.len() < members.len() {
             return Err(Error::Corrupt("a batch's members are past the format's limits".into()));
         }
-        self.cut(encoded, Members::All, facts, fees).await
+        let frames = driver.frames(&encoded.packed, self.situation().part_bytes());
+        Ok(Cut { encoded, frames })
+    }
+
+    /// Stores a batch's blobs, which must be there before any record refers to them.
+    async fn store_frames(
+        &mut self,
+        id: BatchId,
+        cut: Cut,
+    ) -> Result<(Sealed, Option<ContextUse>)> {
+        let (driver, Cut { encoded, frames }) = (self.driver, cut);
+        let Encoded { entries, packed, context_state, context, .. } = &encoded;
+        let candidate = encoded.context_candidate();
+        let copy = candidate.filter(|_| frames.len() == 1).and_then(|candidate| {
+            Some((candidate, driver.copy_for_context(&encoded, &candidate)?))
+        });
+        let leaves = leaves_in(entries);
+        let anchors = anchor::root_and_path(&leaves, 0)
+            .map(|(root, _)| Anchors { count: leaves.len(), root: Digest(root) });
+        let named: Vec<_> = frames.into_iter().map(|frame| (Frame::of(&frame), frame)).collect();
+        let sealed = Sealed {
+            parts: named
+                .iter()
+                .map(|(frame, _)| Part::unsigned(Content::Frame(frame.clone())))
+                .collect(),
+            stream_id: driver.records().host.random_id(),
+            context_candidate: copy.as_ref().map(|(candidate, _)| *candidate),
+            anchors,
+            gas_unbatched: entries.iter().map(|entry| driver.chain().gas_alone(&entry.data)).sum(),
+            ..Sealed::default()
+        };
+
+        self.frames = named.into_iter().map(|(frame, bytes)| (frame.digest, bytes)).collect();
+        let frames =
+            self.frames.iter().map(|(digest, bytes)| (keys::frame(id, *digest), bytes.clone()));
+        let copy = copy.map(|(candidate, bytes)| (keys::context(id, &candidate), bytes));
+        let leaves = anchors.map(|anchors| (keys::leaves(anchors.root), leaves.concat().into()));
+        driver.engine.store.put_blobs(frames.chain(copy).chain(leaves).collect()).await?;
+
+        let (weight, order) = (calldata_weight(&packed.stream), packed.order);
+        let context = match context {
+            None if !context_state.members.is_empty() => {
+                Some(ContextUse::Unavailable { generation: context_state.generation })
+            }
+            _ => candidate.map(|candidate| ContextUse::Compressed { candidate, weight, order }),
+        };
+        Ok((sealed, context))
     }
 }

@@ -1,217 +1,285 @@
-//! Gives unsigned parts their nonces. A signature leaves the process only after it is stored.
+//! The one path by which a transaction comes to be: it is priced, signed and staged, and it is broadcast
+//! only once it is stored.
 
-use super::{Facts, LaneRun};
-use crate::Result;
-use crate::limits::MAX_IN_FLIGHT;
-use crate::model::{
-    Attempt, Batch, BatchId, Cargo, Envelope, Fees, LaneRecord, Live, Part, Progress, Reason,
-    Stake, Stored, Wei,
+use bytes::Bytes;
+use l1w_chain::Call;
+use l1w_format::FRAME_OVERHEAD;
+use l1w_sender::{
+    Allowance, Attempt, BatchEvent, Carries, Content, Envelope, Estimate, Event, Fees, Frame,
+    Funding, NonceAnswers, Purpose, Replacement, SendState, Wait,
 };
-use crate::ports::{Call, Estimate, Reach, SendOutcome};
-use crate::rules::{Allowance, opening_fees};
+use tokio::time::Instant;
 
-/// Signatures that are in a batch in memory and nowhere else.
-#[derive(Default)]
-pub struct Signing {
-    /// Each signed part's place in the batch, and what its transaction does.
-    signed: Vec<(usize, Call)>,
-    reserved: Wei,
-    /// Why a part was left unsigned, if for want of money.
-    pub short: Option<Reason>,
+use super::commit::Staged;
+use super::{LaneDriver, Pass, Scope};
+use crate::model::{Batch, BatchId, Digest, Reason, keys};
+use crate::ports::Reach;
+use crate::{Error, Result};
+
+/// A transaction that lacks only its signature.
+struct Unsigned {
+    nonce: u64,
+    call: Call,
+    carries: Carries,
+    funding: Option<Funding>,
+    estimate: Estimate,
+    fees: Fees,
 }
 
-impl Facts {
-    /// `fees`, lowered as far as the present price if the allowance demands it.
-    pub fn afford(&self, estimate: Estimate, fees: Fees) -> Result<Fees, Reason> {
-        self.allowance().afford(estimate, fees, self.outlook.base_fee + fees.tip)
+impl Pass<'_> {
+    pub(super) async fn sign_next(&mut self, batch: BatchId) -> Result<()> {
+        let nonce = self.lane().record.next_nonce;
+        let wait = self.sign_first_attempt(batch, Purpose::Work, nonce).await?;
+        self.view.answers.unsigned.extend(wait.map(|wait| (batch, wait)));
+        Ok(())
     }
 
-    /// What a first attempt offers within `allowance`.
-    pub(super) fn opening_within(
-        &self,
-        allowance: Allowance,
-        estimate: Estimate,
-    ) -> Result<Fees, Reason> {
-        let fees = opening_fees(&self.outlook, self.caps.fee_cap)?;
-        allowance.afford(estimate, fees, self.outlook.base_fee + fees.tip)
-    }
-}
-
-impl LaneRun<'_> {
-    pub(super) async fn attempt(
-        &self,
-        call: &Call,
-        nonce: u64,
-        estimate: Estimate,
-        fees: Fees,
-        stake: &mut Stake,
-        facts: &Facts,
-    ) -> Result<Attempt> {
-        let envelope = Envelope { nonce, gas_limit: estimate.gas, fees };
-        Ok(Attempt {
-            envelope,
-            signed: self
-                .chain()
-                .sign(&*self.lane.signer, &self.id.sender, envelope, call, stake)
-                .await?,
-            displaces: false,
-            worst_cost: estimate.cost_at(fees.max_fee),
-            signed_at_block: facts.outlook.head,
-        })
-    }
-
-    /// Signs as many unsigned parts as the caps and the bound on transactions in flight allow.
-    /// `first` saves reading and estimating the first of them again.
-    pub(super) async fn sign_parts(
-        &self,
-        batch: &mut Batch,
-        facts: &Facts,
-        mut first: Option<(Call, Estimate)>,
-    ) -> Result<Signing> {
-        let (mut signing, mut lane) = (Signing::default(), facts.lane.value.clone());
-        for (place, part) in batch.parts.iter_mut().enumerate() {
-            if part.progress != Progress::Unsigned {
-                continue;
+    pub(super) async fn sign_empty(&mut self, purpose: Purpose, nonce: u64) -> Result<()> {
+        let id = BatchId(self.driver.records().host.random_id());
+        match self.sign_alone(id, Content::Empty, purpose, nonce).await? {
+            None => {
+                tracing::warn!(lane = %self.driver.id, nonce, ?purpose, "sending an empty transaction")
             }
-            let ahead = signing.signed.len() as u64;
-            if !facts.admits(&part.cargo) || facts.in_flight() + ahead >= MAX_IN_FLIGHT {
-                break;
-            }
-            let (call, estimate) = match first.take() {
-                Some((call, estimate)) => (call, Some(estimate)),
-                None => (self.call_for(batch.id, &part.cargo).await?, None),
-            };
-            let mut stake =
-                self.chain().stake(&lane, &facts.outlook, &call, facts.caps.fee_cap).await?;
-            let estimate = match estimate.filter(|_| stake.coins.is_empty()) {
-                Some(estimate) => estimate,
-                None => self.chain().estimate(&self.id.sender, &call, &stake).await?,
-            };
-            let Allowance { budget, funds } = facts.allowance();
-            let allowance = Allowance {
-                budget: budget.saturating_sub(signing.reserved),
-                funds: stake.spare.unwrap_or(funds.saturating_sub(signing.reserved + call.value)),
-            };
-            let fees = facts.opening_within(allowance, estimate);
-            let Ok(fees) = fees else {
-                signing.short = fees.err();
-                break;
-            };
-            let nonce = facts.lane.next_nonce + ahead;
-            let attempt = self.attempt(&call, nonce, estimate, fees, &mut stake, facts).await?;
-            lane.purse.hold(nonce, &stake, &part.cargo);
-            signing.reserved += attempt.worst_cost;
-            signing.signed.push((place, call));
-            part.progress = Progress::Live(Live::new(attempt, stake, facts.outlook.finalized));
-        }
-        Ok(signing)
-    }
-
-    /// One write stores the signatures, advances the nonce from the value that was read, holds the
-    /// coins, reserves the worst-case cost and applies `also`. Only then are they broadcast.
-    pub(super) async fn store_then_send(
-        &self,
-        batch: &mut Stored<Batch>,
-        facts: &mut Facts,
-        signing: Signing,
-        also: impl Fn(&mut LaneRecord) -> bool,
-    ) -> Result<()> {
-        let Facts { lane, caps, outlook, .. } = facts;
-        let (first_nonce, was_halted) = (lane.next_nonce, lane.halt.is_some());
-        let now = self.engine.host.now();
-        let parts: Vec<_> =
-            signing.signed.iter().map(|(place, _)| batch.parts[*place].clone()).collect();
-        self.commit(batch, lane, |lane| {
-            let hold = |part: &Part| {
-                part.live()
-                    .is_some_and(|live| lane.purse.hold(live.nonce, &live.stake, &part.cargo))
-            };
-            let staked = parts.iter().all(hold);
-            let unchanged = lane.next_nonce == first_nonce && lane.halt.is_some() == was_halted;
-            let affordable =
-                lane.ledger.left_for_new_work(caps.daily_budget, now) >= signing.reserved;
-            let agreed = also(lane);
-            lane.next_nonce += signing.signed.len() as u64;
-            lane.unsigned = lane.unsigned.saturating_sub(signing.signed.len());
-            lane.ledger.reserve(signing.reserved);
-            if !signing.signed.is_empty() {
-                lane.clear_block = lane.clear_block.max(outlook.finalized);
-            }
-            unchanged && staked && affordable && agreed
-        })
-        .await?;
-        self.send_stored(batch, &signing.signed).await
-    }
-
-    /// Broadcasts the newest attempts of these parts, and notes which a node took.
-    pub(super) async fn send_stored(
-        &self,
-        batch: &mut Stored<Batch>,
-        parts: &[(usize, Call)],
-    ) -> Result<()> {
-        let (id, mut changed) = (batch.id, false);
-        for (place, call) in parts {
-            let Progress::Live(live) = &mut batch.parts[*place].progress else { continue };
-            let answer = self.chain().broadcast(live, call, Reach::FirstToAnswer).await?;
-            tracing::info!(batch = %id, tx = %live.newest.signed.hash, nonce = live.nonce, ?answer, "broadcast");
-            changed |= answer == SendOutcome::Taken && !std::mem::replace(&mut live.sent, true);
-        }
-        if changed {
-            self.records().save_first(batch).await?;
+            wait => self.answers_on(nonce).unsigned = wait,
         }
         Ok(())
     }
 
-    /// Signs the parts of a sealed batch that have no nonce, and says why any cannot be paid for.
-    pub(super) async fn sign_remaining(
-        &self,
-        batch: &mut Stored<Batch>,
-        facts: &mut Facts,
-    ) -> Result<Option<Reason>> {
-        let signing = self.sign_parts(batch, facts, None).await?;
-        let short =
-            signing.short.filter(|why| *why != Reason::InsufficientFunds || !facts.awaits_change());
-        if !signing.signed.is_empty() {
-            self.store_then_send(batch, facts, signing, |_| true).await?;
+    /// Stores one transaction as the batch `id`, unless it cannot be signed now.
+    pub async fn sign_alone(
+        &mut self,
+        id: BatchId,
+        content: Content,
+        purpose: Purpose,
+        nonce: u64,
+    ) -> Result<Option<Wait>> {
+        self.stage_own(id, vec![content])?;
+        let outcome = self.sign_first_attempt(id, purpose, nonce).await;
+        match outcome {
+            Ok(None) => self.commit().await?,
+            _ => self.discard(),
         }
-        Ok(short)
+        outcome
     }
 
-    /// Sends one transaction as the batch `id`, unless that exists or it cannot be signed now.
+    /// Stages a batch of the lane's own transactions.
+    pub fn stage_own(&mut self, id: BatchId, contents: Vec<Content>) -> Result<()> {
+        let batch = Batch::jobless(id, self.driver.id.clone(), self.driver.engine.now(), contents);
+        self.stage(Event::Added { batch: batch.into(), last_seal: None })
+    }
+
+    /// Signs a batch's first unsigned part, or has it cut smaller, or says what it waits for.
+    async fn sign_first_attempt(
+        &mut self,
+        id: BatchId,
+        purpose: Purpose,
+        nonce: u64,
+    ) -> Result<Option<Wait>> {
+        if let Err(reason) = self.situation().opening_fees() {
+            return Ok(Some(reason.into()));
+        }
+        let content = self.batch(id)?.first_unsigned().ok_or(Error::Overtaken)?.clone();
+        let call = self.call_for(id, &content).await?;
+        let funding = self.driver.chain().fund(self.situation(), &call).await?;
+        let estimate = match (self.estimate(&call, funding.as_ref()).await?, &content) {
+            (Some(estimate), _) => estimate,
+            // Its work is done once it is in a block, even if code at the lane's address reverts it.
+            (None, Content::Empty) => Estimate::of_gas(self.driver.chain().gas_alone(&[])),
+            (None, Content::Frame(frame)) => {
+                let smallest = self.batch(id)?.smallest_piece(frame);
+                return self.learn_size_limit(&call.data, smallest).await;
+            }
+            (None, _) => return Ok(Some(Reason::RefusedByNodes.into())),
+        };
+
+        let (at, frame) = (self.situation(), content.frame());
+        let Allowance { budget, funds } = match frame {
+            Some(frame) => {
+                at.allowance_for_frame(estimate, frame.bytes(), self.batch(id)?.unsigned_bytes())
+            }
+            None => at.allowance(purpose),
+        };
+        let funds = funding.as_ref().map_or(funds.saturating_sub(call.value), |coins| coins.spare);
+        let fees = match at.first_fees(Allowance { budget, funds }, estimate) {
+            Ok(fees) => fees,
+            Err(wait) => {
+                return match frame.and_then(|frame| at.size_within_a_day(estimate, frame.bytes())) {
+                    Some(bytes) => {
+                        self.stage(Event::Batch(id, BatchEvent::Split(bytes))).map(|()| None)
+                    }
+                    None => Ok(Some(wait)),
+                };
+            }
+        };
+
+        let unsigned = Unsigned { nonce, call, carries: Carries::All, funding, estimate, fees };
+        let (attempt, funding) = self.sign(unsigned).await?;
+        let send = SendState::new(attempt, funding, self.view.finalized).into();
+        let daily_budget = self.policy.caps.daily_budget;
+        self.stage(Event::Batch(id, BatchEvent::Signed { send, purpose, daily_budget }))?;
+        Ok(None)
+    }
+
+    pub(super) async fn replace(
+        &mut self,
+        id: BatchId,
+        nonce: u64,
+        how: Replacement,
+    ) -> Result<()> {
+        let (content, send) = self.batch(id)?.part_on(nonce).ok_or(Error::Overtaken)?;
+        let carries = match how {
+            Replacement::Displace(carries) => carries,
+            Replacement::Bump | Replacement::AddGas => send.newest.carries,
+        };
+        let (content, send) = (content.reduced_to(carries), send.clone());
+        let call = self.call_for(id, &content).await?;
+        // The nonce must be used even if nodes would no longer run the transaction.
+        let before = Estimate::behind(&send.newest);
+        let fallback = match how {
+            Replacement::Displace(_) => {
+                Estimate { gas: self.driver.chain().gas_alone(&call.data), ..before }
+            }
+            Replacement::Bump | Replacement::AddGas => before,
+        };
+        let estimate = self.estimate(&call, send.funding.as_ref()).await?.unwrap_or(fallback);
+        let fees = match self.situation().replacement_fees(&send, estimate, call.value) {
+            _ if how == Replacement::AddGas && estimate.gas <= before.gas => Err(Wait::NextBlock),
+            fees => fees.map_err(Wait::from),
+        };
+        let Ok(fees) = fees else {
+            self.answers_on(nonce).unsigned = fees.err();
+            return Ok(());
+        };
+        let unsigned = Unsigned { nonce, call, carries, funding: send.funding, estimate, fees };
+        let attempt = self.sign(unsigned).await?.0.into();
+        let daily_budget = self.policy.caps.daily_budget;
+        self.stage(Event::Batch(id, BatchEvent::Replaced { attempt, daily_budget }))
+    }
+
+    async fn sign(&mut self, unsigned: Unsigned) -> Result<(Attempt, Option<Funding>)> {
+        let Unsigned { nonce, call, carries, funding, estimate, fees } = unsigned;
+        let (driver, envelope) = (self.driver, Envelope { nonce, gas_limit: estimate.gas, fees });
+        let (signer, sender) = (&*driver.config.signer, &driver.id.sender);
+        let (signed, funding) =
+            driver.chain().sign(signer, sender, envelope, &call, funding).await?;
+        *self.answers_on(nonce) = NonceAnswers { is_new: true, ..NonceAnswers::default() };
+        let attempt = Attempt {
+            envelope,
+            signed,
+            carries,
+            calldata: Digest::of(&call.data),
+            worst_cost: estimate.cost_at(fees.max_fee),
+            signed_at_block: self.view.head,
+        };
+        Ok((attempt, funding))
+    }
+
+    pub(super) async fn broadcast(&mut self, id: BatchId, nonce: u64) -> Result<()> {
+        // A signature leaves the process only after it is stored.
+        if self.staged.as_ref().is_some_and(Staged::has_signatures) {
+            self.commit().await?;
+        }
+        let (content, send) = self.batch(id)?.part_on(nonce).ok_or(Error::Overtaken)?;
+        let call = self.call_for(id, &content.reduced_to(send.newest.carries)).await?;
+        let is_new = self.answers_on(nonce).is_new;
+        let reach = if is_new { Reach::FirstToAnswer } else { Reach::EveryNode };
+        let send = self.send_state(id, nonce)?;
+        let answer = self.driver.chain().broadcast(send, &call, reach).await?;
+        if is_new {
+            tracing::info!(batch = %id, tx = %send.newest.signed.hash, nonce, ?answer, "broadcast");
+        }
+        self.answers_on(nonce).broadcast = Some(answer);
+        Ok(())
+    }
+
+    /// None if nodes will not run it, or no block can hold it.
+    pub(super) async fn estimate(
+        &mut self,
+        call: &Call,
+        funding: Option<&Funding>,
+    ) -> Result<Option<Estimate>> {
+        let sender = &self.driver.id.sender;
+        let data = (call.to == *sender && funding.is_none()).then(|| Digest::of(&call.data));
+        if let Some((_, estimate)) = self.last_estimate.filter(|(last, _)| Some(*last) == data) {
+            return Ok(Some(estimate));
+        }
+        let estimate = self.driver.chain().estimate(sender, call, funding).await?;
+        let estimate = estimate.filter(|estimate| estimate.gas <= self.view.market.block_gas);
+        self.last_estimate = data.zip(estimate);
+        Ok(estimate)
+    }
+
+    /// Nodes will not run this frame. Estimates are free, so they are asked for half of it, and so on down
+    /// to `smallest`. Says what to wait for if they run none.
+    pub(super) async fn learn_size_limit(
+        &mut self,
+        refused: &Bytes,
+        smallest: usize,
+    ) -> Result<Option<Wait>> {
+        let mut runs = async |bytes: usize| {
+            let call = self.driver.call_to_self(refused.slice(..bytes));
+            Result::<_>::Ok(self.estimate(&call, None).await?.is_some())
+        };
+        if refused.len() <= smallest + FRAME_OVERHEAD || !runs(smallest).await? {
+            return Ok(Some(Reason::RefusedByNodes.into()));
+        }
+        let mut bytes = refused.len().div_ceil(2);
+        while bytes > smallest && !runs(bytes).await? {
+            bytes = bytes.div_ceil(2);
+        }
+        self.record(Event::SizeLimited(bytes.max(smallest))).await.map(|()| None)
+    }
+
+    async fn call_for(&mut self, batch: BatchId, content: &Content) -> Result<Call> {
+        Ok(match content {
+            Content::Empty => self.driver.call_to_self(Bytes::new()),
+            Content::Frame(frame) => self.driver.call_to_self(self.calldata(batch, frame).await?),
+            Content::Transfer { to, value } => {
+                Call { to: to.clone(), value: *value, data: Bytes::new() }
+            }
+            Content::Contract { to, data } => {
+                Call { to: to.clone(), value: 0, data: data.clone().into() }
+            }
+        })
+    }
+
+    async fn calldata(&mut self, batch: BatchId, frame: &Frame) -> Result<Bytes> {
+        let stored = match self.frames.get(&frame.digest) {
+            Some(stored) => stored.clone(),
+            None => {
+                let key = keys::frame(batch, frame.digest);
+                let stored = self.driver.records().blob(key.clone()).await?;
+                if Digest::of(&stored) != frame.digest {
+                    return Err(Error::Corrupt(format!("{key} does not match its digest")));
+                }
+                self.frames.entry(frame.digest).or_insert(stored).clone()
+            }
+        };
+        let Some(slice) = frame.slice.clone() else { return Ok(stored) };
+        let stream_id = self.batch(batch)?.sealed().ok_or(Error::Overtaken)?.stream_id;
+        Ok(l1w_format::slice(&stored, stream_id.into_bytes(), slice)?.into())
+    }
+}
+
+impl LaneDriver<'_> {
+    /// Sends one transaction as the batch `id`, unless that exists or it cannot be signed now. Says why
+    /// not, if an operator should know.
     pub async fn send_now(
         &self,
         id: BatchId,
-        cargo: Cargo,
-        facts: &mut Facts,
+        content: Content,
+        until: Instant,
     ) -> Result<Option<Reason>> {
-        let mut batch = Stored::new(Batch::jobless(id, self.id.clone(), facts.now, vec![cargo]));
-        let signing = self.sign_parts(&mut batch, facts, None).await?;
-        if signing.signed.is_empty() {
-            return Ok(signing.short);
+        let mut pass = self.observe(Scope::Totals).await?;
+        pass.run(until).await?;
+        if !pass.situation().admits(&content) {
+            return Ok(None);
         }
-        let count = |lane: &mut LaneRecord| {
-            lane.unsigned += 1;
-            true
-        };
-        self.store_then_send(&mut batch, facts, signing, count).await.map(|()| None)
-    }
-
-    /// Queues transactions of the lane's own, in one write with `also`.
-    pub async fn enqueue(
-        &self,
-        cargo: Vec<Cargo>,
-        facts: &mut Facts,
-        also: impl Fn(&mut LaneRecord) -> bool,
-    ) -> Result<Stored<Batch>> {
-        let parts = cargo.len();
-        let batch = Batch::jobless(self.new_batch_id(), self.id.clone(), facts.now, cargo);
-        let mut batch = Stored::new(batch);
-        let signing = self.sign_parts(&mut batch, facts, None).await?;
-        self.store_then_send(&mut batch, facts, signing, |lane| {
-            lane.unsigned += parts;
-            also(lane)
-        })
-        .await?;
-        Ok(batch)
+        let nonce = pass.lane().record.next_nonce;
+        match pass.sign_alone(id, content, Purpose::Work, nonce).await? {
+            None => pass.run(until).await.map(|_| None),
+            Some(Wait::Blocked(reason)) => Ok(Some(reason)),
+            Some(_) => Ok(None),
+        }
     }
 }

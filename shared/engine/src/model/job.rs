@@ -3,7 +3,7 @@ use l1w_format::anchor::{self, Node};
 use l1w_format::{Entry, Kind, Mode, Place};
 use serde::{Deserialize, Serialize};
 
-use super::{Address, BatchId, Digest, Hash, JobId, Millis, Source, Tenant, Wei};
+use super::{Address, BatchId, Cost, Digest, Hash, JobId, Millis, Source, Tenant};
 use crate::Network;
 use crate::limits::{MAX_INLINE_BYTES, MAX_REQUEST_ITEMS};
 
@@ -27,7 +27,7 @@ pub struct Job {
     pub lane: usize,
     /// The one lane that may publish it, if not just any.
     pub pin: Option<Address>,
-    /// A small payload, until the job is stamped or cancelled.
+    /// A small payload, until the job is confirmed or cancelled.
     pub inline: Option<Bytes>,
     pub state: JobState,
 }
@@ -37,7 +37,7 @@ pub enum JobState {
     Waiting,
     Claimed(Claim),
     Cancelled,
-    Confirmed(Stamp),
+    Confirmed(Confirmation),
 }
 
 /// A job's place among its batch's candidates. Written once.
@@ -51,7 +51,7 @@ pub struct Claim {
 
 /// Where a job is, for good.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct Confirmation {
     pub tx_hashes: Vec<Hash>,
     /// The block that holds the last part.
     pub block: u64,
@@ -71,31 +71,10 @@ pub struct Origin {
     pub batch: Option<BatchId>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cost {
-    pub gas: u64,
-    pub fee: Wei,
-}
-
-impl std::iter::Sum for Cost {
-    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
-        costs.fold(Self::default(), |total, cost| Self {
-            gas: total.gas.saturating_add(cost.gas),
-            fee: total.fee.saturating_add(cost.fee),
-        })
-    }
-}
-
 const ORDERS_PER_MICROSECOND: u64 = MAX_REQUEST_ITEMS as u64;
 
 impl Job {
-    pub(crate) fn new(
-        id: JobId,
-        tenant: &Tenant,
-        network: &Network,
-        entry: &Entry,
-        order: u64,
-    ) -> Self {
+    pub fn new(id: JobId, tenant: &Tenant, network: &Network, entry: &Entry, order: u64) -> Self {
         Self {
             id,
             tenant: tenant.clone(),
@@ -123,6 +102,13 @@ impl Job {
         (self.size, self.digest, self.salt, self.inline) = (1, digest, Some(salt), None);
     }
 
+    pub(crate) fn claim(&self) -> Option<Claim> {
+        match self.state {
+            JobState::Claimed(claim) => Some(claim),
+            JobState::Waiting | JobState::Cancelled | JobState::Confirmed(_) => None,
+        }
+    }
+
     pub fn leaf(&self) -> Option<Node> {
         self.salt.map(|salt| anchor::leaf(&salt, &self.digest.0))
     }
@@ -135,7 +121,7 @@ impl Job {
         millis.saturating_mul(1_000 * ORDERS_PER_MICROSECOND)
     }
 
-    pub(crate) fn order_of(accepted_micros: u64, position: usize) -> u64 {
+    pub fn order_of(accepted_micros: u64, position: usize) -> u64 {
         accepted_micros * ORDERS_PER_MICROSECOND + position as u64
     }
 

@@ -1,38 +1,9 @@
+use l1w_records::{Listing, Record};
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Hash, LaneId, Record};
+use super::{Address, Hash, LaneId};
 use crate::limits::SHARDS;
-use crate::ports::Listing;
 use crate::{Caps, Network};
-
-/// Why a job waits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Reason {
-    Batching,
-    FeeAboveCap,
-    BudgetSpent,
-    InsufficientFunds,
-    NodesUnreachable,
-    Paused,
-    AwaitingInclusion,
-    AwaitingFinality,
-}
-
-impl Reason {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Batching => "batching",
-            Self::FeeAboveCap => "fee_above_cap",
-            Self::BudgetSpent => "budget_spent",
-            Self::InsufficientFunds => "insufficient_funds",
-            Self::NodesUnreachable => "nodes_unreachable",
-            Self::Paused => "paused",
-            Self::AwaitingInclusion => "awaiting_inclusion",
-            Self::AwaitingFinality => "awaiting_finality",
-        }
-    }
-}
 
 /// What a network's name is pinned to, and what its operator has set since deploying.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +21,8 @@ pub struct NetworkRecord {
     pub draining: Vec<Address>,
     /// The blobs that hold a recovery's matches, between deciding and applying them.
     pub matches: Option<Vec<String>>,
+    /// The blob that says how far a recovery has read the lanes' histories.
+    pub recovery: Option<String>,
     /// A final block from about when it was first used, before which no later lane has published.
     pub first_block: Option<(u64, Hash)>,
 }
@@ -71,6 +44,7 @@ impl NetworkRecord {
             lanes: Vec::new(),
             draining: Vec::new(),
             matches: None,
+            recovery: None,
             first_block: None,
         }
     }

@@ -1,6 +1,6 @@
 use uuid::Uuid;
 
-use super::{BatchId, Claim, JobId};
+use super::{BatchId, Claim, Job, JobId};
 
 const CANDIDATE_BYTES: usize = 20;
 
@@ -15,8 +15,22 @@ pub struct Candidate {
 pub struct Plan(pub Vec<Candidate>);
 
 impl Plan {
-    pub fn key_of(batch: BatchId) -> String {
-        format!("plan#{batch}")
+    /// A plan that has expired, as far as the claims of its batch show it. A slot that no job claims gets
+    /// an id that no job has.
+    pub(crate) fn from_claims(candidates: usize, jobs: &[Job]) -> Self {
+        let vacant = |slot| Candidate { id: JobId::of_own(&format!("vacant/{slot}")), size: 0 };
+        let mut plan: Vec<_> = (0..candidates).map(vacant).collect();
+        let mut claims: Vec<_> = jobs.iter().filter_map(|job| Some((job.claim()?, job))).collect();
+        claims.sort_by_key(|(claim, _)| claim.slot);
+        let mut offset = 0;
+        for (claim, job) in claims.into_iter().filter(|(claim, _)| claim.slot < candidates) {
+            if let Some(before) = claim.slot.checked_sub(1) {
+                plan[before].size += claim.offset.saturating_sub(offset);
+            }
+            plan[claim.slot] = Candidate { id: job.id, size: job.size };
+            offset = claim.offset + job.size;
+        }
+        Self(plan)
     }
 
     pub fn claims(&self, batch: BatchId) -> Vec<(JobId, Claim)> {
@@ -27,6 +41,10 @@ impl Plan {
             (candidate.id, claim)
         };
         self.0.iter().enumerate().map(claim).collect()
+    }
+
+    pub fn sizes(&self) -> Vec<usize> {
+        self.0.iter().map(|candidate| candidate.size).collect()
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

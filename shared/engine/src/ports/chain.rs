@@ -1,249 +1,89 @@
-use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use l1w_dataset::{Head, Name};
+use l1w_chain::{Address, Call, Hash, Inclusion, Reach, SentTx, Wei};
 use l1w_format::Place;
+use l1w_sender::{
+    Account, ChainView, Envelope, Estimate, Funding, LaneRecord, NoncesUsed, SendOutcome,
+    SendState, Settlement, Signature, Situation, UtxoSet,
+};
+use serde::{Deserialize, Serialize};
 
 use super::Signer;
 use crate::Result;
-use crate::model::{
-    Address, Cargo, Envelope, Hash, Inclusion, LaneRecord, Live, NonceSearch, Purse, Signed, Stake,
-    Wei,
-};
 
-/// One node's view of a lane. It may lag.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Outlook {
-    pub head: u64,
-    pub finalized: u64,
-    /// The first nonce that no block uses. It is a hint, since nodes do answer for the wrong block.
-    pub mined_nonce: u64,
-    /// The first nonce that neither a block nor the node's pool uses.
-    pub pending_nonce: u64,
-    pub balance: Wei,
-    pub base_fee: Wei,
-    pub tip: Wei,
-    pub market: Market,
-    /// What `Chain::pulse` would have said.
-    pub pulse: u64,
-}
-
-/// How a chain sells room in its blocks.
-#[derive(Clone, Copy, Debug)]
-pub struct Market {
-    /// How many times the base fee a first attempt offers. It is 1 where the offer is what is paid.
-    pub headroom: Wei,
-    /// The least by which a replacement outbids, beside a tenth.
-    pub least_raise: Wei,
-}
-
-impl Default for Market {
-    fn default() -> Self {
-        Self { headroom: 2, least_raise: 1 }
-    }
-}
-
-/// What a transaction does.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Call {
-    pub to: Address,
-    pub value: Wei,
-    pub data: Bytes,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Estimate {
-    pub gas: u64,
-    /// How much gas a price is for.
-    pub gas_per_price: u64,
-    /// A bound on what the chain charges beside gas, such as a rollup's L1 fee.
-    pub surcharge: Wei,
-    /// What must be at hand beyond the cost before it is signed, since nothing can be added later.
-    pub margin: Wei,
-}
-
-impl Estimate {
-    pub fn cost_at(self, price: Wei) -> Wei {
-        let for_gas = price.saturating_mul(self.gas.into()).div_ceil(self.gas_per_price.into());
-        for_gas.saturating_add(self.surcharge)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
-    FirstToAnswer,
-    EveryNode,
-}
-
-/// A node's answer to a transaction, from the most to the least hopeful. It is a hint: it may
-/// cause a retry or a bump, never a new nonce.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum SendOutcome {
-    /// Accepted now, or known already.
-    Taken,
-    NonceUsed,
-    Underpriced,
-    GasTooLow,
-    InsufficientFunds,
-    Unknown,
-    Oversized,
-}
-
-/// What to make of a nonce that is used although the node shows nothing that used it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Gaps {
-    Fail,
-    Ignore,
-}
-
-/// A mined transaction of the lane's key.
-#[derive(Clone)]
-pub struct SentTx {
-    pub hash: Hash,
-    /// 0 on a chain whose transactions name none.
-    pub nonce: u64,
+/// The last transaction of a key's history that has been read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HistoryCursor {
     pub place: Place,
-    /// None if it creates a contract.
-    pub call: Option<Call>,
+    pub nonce: u64,
 }
 
-impl SentTx {
-    /// Its calldata, if readers take it for a frame of `sender`.
-    pub fn frame(&self, sender: &Address) -> Option<&Bytes> {
-        let call = self.call.as_ref().filter(|call| call.to == *sender)?;
-        l1w_format::is_frame(&call.data).then_some(&call.data)
-    }
-}
-
-/// What used a key's nonces in some blocks.
-#[derive(Default)]
-pub struct NoncesUsed {
-    /// In order.
-    pub sent: Vec<SentTx>,
-    /// By EIP-7702 authorizations, which other accounts' transactions carry.
-    pub authorized: BTreeSet<u64>,
-}
-
-impl NoncesUsed {
-    pub fn includes(&self, nonce: u64) -> bool {
-        self.authorized.contains(&nonce) || self.sent.iter().any(|tx| tx.nonce == nonce)
-    }
-}
-
-/// What the finalized chain says about a nonce.
-pub enum Settlement {
-    /// Nothing final. `search` is how far the blocks have been read for it.
-    Undecided { search: Option<NonceSearch>, mined: Option<Inclusion> },
-    /// One of the part's attempts is in a canonical, final block.
-    Attempt(Inclusion),
-    /// A transaction that is none of them is. If it does not carry the part, a prelude that landed
-    /// has cost `forfeit`.
-    Other { tx: SentTx, mined: Inclusion, forfeit: Wei },
-    /// The search came to a transaction on a later nonce without finding one on this.
-    LaterNonce(NonceSearch),
-}
-
-/// What the finalized chain holds of the datasets' registry.
-pub enum Registered {
-    /// The chain lacks the contract that deploys it.
-    Unsupported,
-    /// This call deploys it.
-    Undeployed(Cargo),
-    Head(Option<Head>),
-}
-
+/// A network's nodes, as one lane's driver uses them. An adapter reads, signs and sends. It decides
+/// nothing, and changes no stored record. The methods with a default are for chains of coins.
 #[async_trait]
-pub trait Registry: Send + Sync {
-    async fn read(&self, publisher: &Address, name: &Name) -> Result<Registered>;
-
-    /// Whether any node shows a head in its latest block, final or not.
-    async fn has_latest_head(&self, publisher: &Address, name: &Name) -> Result<bool>;
-
-    fn write(&self, name: &Name, head: Head) -> Cargo;
-}
-
-/// What keeps a part from landing twice. The engine numbers each lane's live parts with *nonces*, and
-/// the chain sees to it that of all transactions signed for one nonce at most one lands: by its own
-/// nonces, or by the coins that it stakes on each.
-#[async_trait]
-pub trait Turns: Send + Sync {
-    /// All that a node can find of the key's coins, searching for up to `patience`. False if
-    /// the search was refused or took too long, so that the purse is empty for want of it.
-    async fn search(&self, sender: &Address, patience: Duration) -> Result<(Purse, bool)>;
-
-    /// Adds those of the `found` coins that belong in the purse, and says what they are worth. The
-    /// purse must have reached the search's block, or the blocks between would add a coin twice.
-    async fn adopt(&self, purse: &mut Purse, found: &Purse) -> Result<Wei>;
-
-    /// Brings the purse towards the finalized block, and completes `outlook` from it.
-    async fn follow(&self, lane: &mut LaneRecord, outlook: &mut Outlook) -> Result<()>;
-
-    /// What the lane's next transaction may pay and send.
-    fn funds(&self, lane: &LaneRecord, outlook: &Outlook) -> Wei;
-
-    async fn stake(
-        &self,
-        lane: &LaneRecord,
-        outlook: &Outlook,
-        call: &Call,
-        fee_cap: Wei,
-    ) -> Result<Stake>;
-
-    /// The nonce below which a halted lane must fill all with empty transactions, so that no
-    /// forgotten one can land. It may rise as those become final.
-    fn fence(&self, lane: &LaneRecord, outlook: &Outlook, unknown: &[SentTx]) -> u64;
-
-    /// The transactions of a halted lane's key since the table lost track of it, in order, up to this
-    /// block. Every frame that the table does not know is among them.
-    async fn unknown_transactions(&self, lane: &LaneRecord, up_to: u64) -> Result<Vec<SentTx>>;
-
-    /// Reads each of these blocks.
-    async fn nonces_used(
-        &self,
-        sender: &Address,
-        blocks: RangeInclusive<u64>,
-    ) -> Result<NoncesUsed>;
-
-    async fn settle(&self, lane: &LaneRecord, part: &Live) -> Result<Settlement>;
-}
-
-#[async_trait]
-pub trait Chain: Turns {
-    /// None on a chain without contracts.
-    fn registry(&self) -> Option<&dyn Registry>;
-
+pub trait Chain: Send + Sync {
     fn address(&self, public_key: &[u8]) -> Result<Address>;
 
-    async fn outlook(&self, sender: &Address) -> Result<Outlook>;
+    async fn view(&self, sender: &Address) -> Result<ChainView>;
 
-    /// A number that rises when a block may have made room on the lane.
-    async fn pulse(&self, sender: &Address) -> Result<u64>;
+    /// Whether a block since `view` may have made room on the lane.
+    async fn has_moved_since(&self, sender: &Address, view: &ChainView) -> Result<bool>;
 
-    async fn balance(&self, sender: &Address, purse: &Purse) -> Result<Wei>;
+    /// The account of a lane that has no record yet, as it was after `block`. None is before the first.
+    fn account_at(&self, block: Option<(u64, Hash)>) -> Account;
+
+    /// All that a node can find of the key's coins, searching for up to `patience`. False if the
+    /// search was refused or took too long, so that the set is empty for want of it.
+    async fn search_coins(&self, _: &Address, _patience: Duration) -> Result<(UtxoSet, bool)> {
+        Ok((UtxoSet::default(), true))
+    }
+
+    /// Whether no block spends this coin.
+    async fn is_unspent(&self, _coin: &str) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Completes a view with what the final blocks since a lane's coins were stored have done to them.
+    async fn follow_coins(&self, _: &LaneRecord, _: &mut ChainView) -> Result<()> {
+        Ok(())
+    }
+
+    /// Chooses the coins that a new transaction spends.
+    async fn fund(&self, _: Situation<'_>, _: &Call) -> Result<Option<Funding>> {
+        Ok(None)
+    }
+
+    async fn balance(&self, sender: &Address, coins: Option<&UtxoSet>) -> Result<Wei>;
 
     async fn block_hash(&self, block: u64) -> Result<Option<Hash>>;
 
-    /// With the default stake, as for the cheapest that could be chosen.
-    async fn estimate(&self, sender: &Address, call: &Call, stake: &Stake) -> Result<Estimate>;
+    /// None if the nodes answer, and will not run it. Without `funding` on a chain of coins, it is for the
+    /// cheapest coins that could be chosen.
+    async fn estimate(
+        &self,
+        sender: &Address,
+        call: &Call,
+        funding: Option<&Funding>,
+    ) -> Result<Option<Estimate>>;
 
     /// The least for a transaction that carries this as it is.
     fn gas_alone(&self, payload: &[u8]) -> u64;
 
-    /// Signs the stake's prelude too, if it lacks one that it needs.
+    /// Gives `funding` back with its commit transaction, if it lacked one that it needs.
     async fn sign(
         &self,
         signer: &dyn Signer,
         sender: &Address,
         envelope: Envelope,
         call: &Call,
-        stake: &mut Stake,
-    ) -> Result<Signed>;
+        funding: Option<Funding>,
+    ) -> Result<(Signature, Option<Funding>)>;
 
     /// Sends the newest attempt, and gives the most hopeful answer of the nodes reached.
-    async fn broadcast(&self, part: &Live, call: &Call, reach: Reach) -> Result<SendOutcome>;
+    async fn broadcast(&self, send: &SendState, call: &Call, reach: Reach) -> Result<SendOutcome>;
 
     /// Where one of these transactions is, if a node knows. None proves nothing. Without `block`,
     /// only a recent one is sure to be found.
@@ -253,6 +93,26 @@ pub trait Chain: Turns {
         hashes: &[Hash],
         block: Option<u64>,
     ) -> Result<Option<Inclusion>>;
+
+    /// What final blocks show of a part's nonce, or of its coins.
+    async fn settlement(&self, lane: &LaneRecord, send: &SendState) -> Result<Settlement>;
+
+    /// Reads each of these blocks for what used the key's nonces from `first_nonce` on.
+    async fn nonces_used(
+        &self,
+        sender: &Address,
+        first_nonce: u64,
+        blocks: RangeInclusive<u64>,
+    ) -> Result<NoncesUsed>;
+
+    /// The next few final transactions of a halted lane's key, in order, and whether they are the last.
+    /// Every frame that the table does not know is among them. All the lane's own must be settled.
+    async fn history(
+        &self,
+        lane: &LaneRecord,
+        after: Option<HistoryCursor>,
+        finalized: u64,
+    ) -> Result<(Vec<SentTx>, bool)>;
 
     /// The frame at `place`, if the transaction there is one of `sender`.
     async fn frame_at(&self, sender: &Address, place: Place) -> Result<Option<Bytes>>;

@@ -4,42 +4,12 @@ mod chain;
 mod store;
 
 use async_trait::async_trait;
-pub use chain::{
-    Call, Chain, Estimate, Gaps, Market, NoncesUsed, Outlook, Reach, Registered, Registry,
-    SendOutcome, SentTx, Settlement, Turns,
-};
-pub use store::{Listed, Listing, Row, Store, Written};
-use uuid::Uuid;
+pub use chain::{Chain, HistoryCursor};
+pub use l1w_chain::Reach;
+pub use l1w_records::{Host, SystemHost};
+pub use store::Store;
 
-use crate::model::{Digest, Millis};
 use crate::{Doorbell, Result};
-
-/// The clock and randomness. No safety rests on the clock.
-pub trait Host: Send + Sync {
-    /// Since the Unix epoch.
-    fn now_micros(&self) -> u64;
-    fn random_id(&self) -> Uuid;
-
-    fn random_secret(&self) -> [u8; 32] {
-        Digest::of([self.random_id().into_bytes(), self.random_id().into_bytes()].as_flattened()).0
-    }
-
-    fn now(&self) -> Millis {
-        self.now_micros() / 1_000
-    }
-}
-
-pub struct SystemHost;
-
-impl Host for SystemHost {
-    fn now_micros(&self) -> u64 {
-        std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
-    }
-
-    fn random_id(&self) -> Uuid {
-        Uuid::new_v4()
-    }
-}
 
 #[async_trait]
 pub trait Queue: Send + Sync {

@@ -1,62 +1,14 @@
 use std::ops::Range;
 
 use async_trait::async_trait;
-use bytes::Bytes;
-use uuid::Uuid;
+use l1w_records::RecordStore;
 
 use crate::Result;
-use crate::model::{Claim, Job, JobId, Millis, Stamp, Tenant};
+use crate::model::{BatchId, Claim, Confirmation, Job, JobId, Tenant};
 
-/// A stored [`Record`](crate::model::Record).
-#[derive(Clone, Debug)]
-pub struct Row {
-    pub key: String,
-    pub version: u64,
-    pub doc: String,
-    pub listing: Option<Listing>,
-}
-
-/// An item's place in the index.
-#[derive(Clone, Debug)]
-pub struct Listing {
-    pub list: String,
-    pub order: u64,
-    pub summary: String,
-}
-
-/// What the index shows of an item. For a job, `summary` is its size.
-#[derive(Clone, Debug)]
-pub struct Listed {
-    pub key: String,
-    pub order: u64,
-    pub summary: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Written {
-    Yes,
-    /// Nothing was written: this is the first row that is no longer at the version before it.
-    Stale(usize),
-}
-
-/// The only memory. Reads are consistent, except of an index; answers follow the order of the request.
-/// A write that fails may have landed all the same.
+/// Adds jobs to a store of records. They are items of their own, which are updated in place.
 #[async_trait]
-pub trait Store: Send + Sync {
-    /// Differs between a table and its restored copy.
-    async fn identity(&self) -> Result<String>;
-
-    async fn rows(&self, keys: &[String]) -> Result<Vec<Option<Row>>>;
-
-    /// Writes all rows or none. `token` lets a retry recognise its own write.
-    async fn write(&self, rows: Vec<Row>, token: Uuid) -> Result<Written>;
-
-    /// The first items of a list, by order. It lags, so it only suggests work.
-    async fn list(&self, list: &str, limit: usize) -> Result<Vec<Listed>>;
-
-    /// As `list`, from the other end.
-    async fn list_newest(&self, list: &str, limit: usize) -> Result<Vec<Listed>>;
-
+pub trait Store: RecordStore {
     /// About `limit` of a tenant's last jobs within `orders`, newest first, and the order from which
     /// on none is left out. It lags as `list` does.
     async fn jobs_of(
@@ -66,16 +18,8 @@ pub trait Store: Send + Sync {
         limit: usize,
     ) -> Result<(Vec<JobId>, u64)>;
 
-    async fn blobs(&self, keys: &[String]) -> Result<Vec<Option<Bytes>>>;
-
-    /// A key always names the same bytes, so this is safe to repeat.
-    async fn put_blobs(&self, blobs: Vec<(String, Bytes)>) -> Result<()>;
-
-    /// Has blobs deleted some time after `at`.
-    async fn expire_blobs(&self, keys: &[String], at: Millis) -> Result<()>;
-
-    /// Adds to a counter unless that would take it past `limit`. It may go once `ends` has passed.
-    async fn count_up(&self, key: &str, amount: u64, limit: u64, ends: Millis) -> Result<bool>;
+    /// The jobs that hold a claim of this batch. It reads the whole table.
+    async fn jobs_claimed_by(&self, batch: BatchId) -> Result<Vec<Job>>;
 
     async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Option<Job>>>;
 
@@ -88,12 +32,12 @@ pub trait Store: Send + Sync {
     /// Stores each job whose id is free, and says which were.
     async fn insert_jobs(&self, jobs: &[Job]) -> Result<Vec<bool>>;
 
-    /// Claims each job that is waiting, and says which now hold this claim and no stamp.
+    /// Claims each job that is waiting, and says which now hold this claim and are not confirmed.
     async fn claim(&self, claims: &[(JobId, Claim)]) -> Result<Vec<bool>>;
 
     /// Cancels a job that is waiting, and says whether it is cancelled now.
     async fn cancel(&self, id: JobId) -> Result<bool>;
 
     /// Confirms each job that is neither confirmed nor cancelled.
-    async fn stamp(&self, stamps: &[(JobId, Stamp)]) -> Result<()>;
+    async fn confirm(&self, confirmations: &[(JobId, Confirmation)]) -> Result<()>;
 }

@@ -1,27 +1,31 @@
 //! Brings a table that has forgotten some of its transactions level with the chain.
 //!
-//! First each lane uses up every nonce that a forgotten transaction could still land on, and waits
-//! for finality. Then the payloads of the unknown frames are matched, by content, against the jobs
-//! that the table shows as unpublished. Every step may be repeated.
+//! First each lane uses up every nonce that a forgotten transaction could still land on, and waits for
+//! finality (`l1w_sender::recovery`). Then its history is read, a little at a time, and the payloads of the
+//! unknown frames are matched by content against the jobs that the table shows as unpublished. Each step
+//! stores how far it has got, so the command may die at any point and be run again.
 
-mod fence;
-mod orphans;
+mod checkpoint;
+mod history;
+mod unpublished;
+
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
+use l1w_records::Written;
+use l1w_sender::recovery::{Step, next_step};
+use l1w_sender::{BatchEvent, Content, Event};
+use tokio::time::Instant;
 
-use self::orphans::Orphans;
-use crate::lane::{Facts, LaneRun};
-use crate::limits::{MAX_REQUEST_ITEMS, SHARDS};
-use crate::model::{
-    Digest, Job, JobId, JobState, LaneRecord, NetworkRecord, Opened, Phase, Reason, Stamp, Stored,
-};
-use crate::ports::Written;
-use crate::records::{from_json, to_json};
+use self::checkpoint::Checkpoint;
+use self::unpublished::Unpublished;
+use crate::lane::{Pass, Scope};
+use crate::model::{BatchId, Reason};
 use crate::{Engine, Error, Network, Result};
 
-/// Few enough that their stamps fit one blob, even with many parts each.
-const MATCHES_PER_BLOB: usize = 64;
+/// How long one step follows a lane's transactions.
+const STEP_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Recovery {
@@ -40,113 +44,96 @@ impl Engine {
     }
 
     async fn recovery_step(&self, network: &Network) -> Result<Recovery> {
-        let mut record = self.network_record(network).await?;
-        let runs = self.lane_runs(network).await?;
-        if record.matches.is_none() {
-            let mut settled = Vec::new();
-            let mut waiting = None;
-            for run in &runs {
-                let mut facts = run.facts().await?;
-                if !facts.needs_recovery() {
-                    return Ok(Recovery::NotNeeded);
-                }
-                waiting = waiting.or(run.fence(&mut facts).await?);
-                settled.push(facts);
+        // Before the lanes, so that a step which rests on lanes of an earlier recovery stores nothing.
+        let mut checkpoint = Checkpoint::read(self, network).await?;
+        let drivers = self.drivers(network).await?;
+        let mut passes = Vec::new();
+        for driver in &drivers {
+            let mut pass = driver.observe(Scope::Due).await?;
+            let blocked = pass.run(Instant::now() + STEP_TIME).await?.blocked;
+            passes.push((pass, blocked.map(|blockage| blockage.reason)));
+        }
+        if !passes.iter().any(|(pass, _)| pass.situation().needs_recovery()) {
+            return Ok(Recovery::NotNeeded);
+        }
+        let mut waiting = None;
+        for (pass, blocked) in &mut passes {
+            if !pass.use_up_nonces().await? {
+                let blocked = blocked.filter(|reason| *reason != Reason::Paused);
+                waiting = waiting.or(blocked).or(Some(Reason::AwaitingFinality));
             }
-            if let Some(reason) = waiting {
-                return Ok(Recovery::Waiting(reason));
-            }
-            record.matches = Some(self.decide_matches(&runs, &mut settled).await?);
-            self.records().save_first(&mut record).await?;
+        }
+        if let Some(reason) = waiting {
+            return Ok(Recovery::Waiting(reason));
         }
 
-        // The matches were stored first: deciding again after some stamps would reuse payloads.
-        let mut matched = 0;
-        for key in record.matches.iter().flatten() {
-            let stamps: Vec<(JobId, Stamp)> =
-                from_json(key, &self.records().blob(key.clone()).await?)?;
-            self.store.stamp(&stamps).await?;
-            self.expire_payloads(&Vec::from_iter(stamps.iter().map(|(id, _)| *id))).await?;
-            matched += stamps.len();
+        let mut passes = Vec::new();
+        for driver in &drivers {
+            let pass = driver.observe(Scope::Unsigned).await?;
+            if next_step(pass.situation()) != Step::ReadHistory {
+                return Ok(Recovery::Waiting(Reason::AwaitingFinality));
+            }
+            passes.push(pass);
         }
-        self.resume(record, &runs).await?;
+        checkpoint.confirm_matches().await?;
+        let mut unpublished = Unpublished::read(self, &passes).await?;
+        let mut is_level = true;
+        for pass in passes.iter_mut().filter(|_| checkpoint.needs_history).collect::<Vec<_>>() {
+            is_level &= pass.match_history(&mut checkpoint, &mut unpublished).await?;
+        }
+        if !is_level {
+            return Ok(Recovery::Waiting(Reason::AwaitingFinality));
+        }
+        for pass in &passes {
+            pass.cancel_candidates_without_payload().await?;
+        }
+        let matched = checkpoint.matched();
+        self.resume(checkpoint, &mut passes).await?;
         Ok(Recovery::Done { matched })
-    }
-
-    async fn decide_matches(
-        &self,
-        runs: &[LaneRun<'_>],
-        lanes: &mut [Facts],
-    ) -> Result<Vec<String>> {
-        let mut orphans = Orphans::new();
-        let mut unpublished = Vec::new();
-        for (run, facts) in runs.iter().zip(lanes) {
-            run.collect_orphans(facts, &mut orphans).await?;
-            unpublished.extend(run.unpublished_members(facts).await?);
-        }
-        for run in runs {
-            let listed = run.list_waiting(&Vec::from_iter(0..SHARDS), usize::MAX).await?.concat();
-            unpublished.extend(listed.iter().filter_map(|job| Job::id_in(&job.key)));
-        }
-        unpublished.sort();
-        unpublished.dedup();
-
-        let mut contents = Vec::new();
-        for ids in unpublished.chunks(MAX_REQUEST_ITEMS) {
-            let jobs = self.store.jobs(ids).await?.into_iter().flatten();
-            let open =
-                jobs.filter(|job| matches!(job.state, JobState::Waiting | JobState::Claimed(_)));
-            contents.extend(
-                open.map(|job| {
-                    (job.order, job.id, (job.kind, job.leaf().map_or(job.digest, Digest)))
-                }),
-            );
-        }
-        contents.sort();
-        let matches: Vec<_> = contents
-            .into_iter()
-            .filter_map(|(_, id, content)| Some((id, orphans.get_mut(&content)?.pop_front()?)))
-            .collect();
-
-        let mut blobs = Vec::new();
-        for chunk in matches.chunks(MATCHES_PER_BLOB) {
-            blobs.push((format!("matches#{}", self.host.random_id()), to_json(&chunk)?.into()));
-        }
-        let keys = blobs.iter().map(|(key, _)| key.clone()).collect();
-        self.store.put_blobs(blobs).await?;
-        Ok(keys)
     }
 
     /// Reopens the batches that never landed, so that they shed the matched jobs, then lifts every
     /// halt in one write.
-    async fn resume(&self, mut record: Stored<NetworkRecord>, runs: &[LaneRun<'_>]) -> Result<()> {
+    async fn resume(&self, checkpoint: Checkpoint<'_>, passes: &mut [Pass<'_>]) -> Result<()> {
         let mut rows = Vec::new();
-        for run in runs {
-            let mut lane: Stored<LaneRecord> =
-                self.records().require(&LaneRecord::key_of(&run.id)).await?;
-            for mut batch in run.unlanded_batches(&lane).await? {
-                let (unsigned, opened) =
-                    (batch.unsigned_parts(), Opened { batch: batch.id, at: 0 });
-                batch.phase = if batch.candidates > 0 { Phase::Open } else { Phase::Done };
-                batch.parts.clear();
-                let reopened = batch.phase == Phase::Open;
-                run.commit(&mut batch, &mut lane, |lane| {
-                    lane.open.extend(reopened.then_some(opened));
-                    lane.unsigned = lane.unsigned.saturating_sub(unsigned);
-                    lane.halt.is_some()
-                })
-                .await?;
+        for pass in passes {
+            let unlanded = pass.lane().batches.iter().filter(|it| it.first_unsigned().is_some());
+            for (id, candidates) in Vec::from_iter(unlanded.map(|it| (it.id, it.candidates))) {
+                let event =
+                    if candidates > 0 { BatchEvent::Reopened } else { BatchEvent::Abandoned };
+                pass.record(Event::Batch(id, event)).await?;
             }
-            lane.halt = None;
-            lane.purse.unknown_frames.clear();
-            rows.push(lane.next_row()?);
+            pass.stage(Event::Resumed)?;
+            rows.push(pass.lane_row()?);
         }
-        record.matches = None;
-        record.table = self.store.identity().await?;
-        rows.push(record.next_row()?);
+        rows.push(checkpoint.into_last_row(self.store.identity().await?)?);
         match self.records().write(rows).await? {
             Written::Yes => Ok(()),
             Written::Stale(_) => Err(Error::Overtaken),
+        }
+    }
+}
+
+impl Pass<'_> {
+    /// True once nothing that was signed before can still land, and all that did is final.
+    async fn use_up_nonces(&mut self) -> Result<bool> {
+        let halt = self.lane().record.halt.as_ref();
+        if halt.is_none_or(|halt| halt.recovery_began_at.is_none()) {
+            // A forgotten transaction may spend a coin that this table never knew.
+            self.rescan().await?;
+        }
+        loop {
+            match next_step(self.situation()) {
+                Step::Record(event) => self.record(event).await?,
+                Step::SendEmpty(count) => {
+                    let id = BatchId(self.driver.records().host.random_id());
+                    self.stage_own(id, vec![Content::Empty; count])?;
+                    self.run(Instant::now() + STEP_TIME).await?;
+                    return Ok(false);
+                }
+                Step::Wait => return Ok(false),
+                Step::ReadHistory => return Ok(true),
+            }
         }
     }
 }

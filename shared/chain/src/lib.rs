@@ -1,0 +1,138 @@
+//! The words that readers and writers of a chain share. This crate does no I/O.
+
+use std::fmt;
+
+use bytes::Bytes;
+use l1w_format::Place;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+
+/// An amount of the chain's smallest unit.
+pub type Wei = u128;
+
+/// Why a chain could not be read. No variant holds a payload or a node's URL.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("no node answered: {0}")]
+    Nodes(String),
+    #[error("{0}")]
+    NotOnChain(String),
+    #[error("{0} is not an address of this chain")]
+    NotAnAddress(Address),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// An account, as its chain writes it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Address(pub String);
+
+/// The hash of a transaction or block, as its chain writes it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Hash(pub String);
+
+/// A SHA-256 hash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Digest(#[serde(with = "hex")] pub [u8; 32]);
+
+impl Digest {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(Sha256::digest(bytes).into())
+    }
+
+    /// Its first bytes, for a shorter id or checksum.
+    pub fn prefix<const N: usize>(self) -> [u8; N] {
+        std::array::from_fn(|at| self.0[at])
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for Hash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+/// What a transaction does.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Call {
+    pub to: Address,
+    pub value: Wei,
+    pub data: Bytes,
+}
+
+/// A mined transaction of one sender.
+#[derive(Clone)]
+pub struct SentTx {
+    pub hash: Hash,
+    /// 0 on a chain whose transactions name none.
+    pub nonce: u64,
+    pub place: Place,
+    /// None if it creates a contract.
+    pub call: Option<Call>,
+}
+
+impl SentTx {
+    /// Its calldata, if readers take it for a frame of `sender`.
+    pub fn frame(&self, sender: &Address) -> Option<&Bytes> {
+        let call = self.call.as_ref().filter(|call| call.to == *sender)?;
+        l1w_format::is_frame(&call.data).then_some(&call.data)
+    }
+}
+
+/// A transaction's receipt: where it is, and what it cost.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inclusion {
+    pub tx_hash: Hash,
+    pub block: u64,
+    pub block_hash: Hash,
+    pub position: u64,
+    pub cost: Cost,
+    pub succeeded: bool,
+}
+
+impl Inclusion {
+    pub fn place(&self) -> Place {
+        Place { block: self.block, position: self.position }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cost {
+    pub gas: u64,
+    pub fee: Wei,
+}
+
+impl std::iter::Sum for Cost {
+    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
+        costs.fold(Self::default(), |total, cost| Self {
+            gas: total.gas.saturating_add(cost.gas),
+            fee: total.fee.saturating_add(cost.fee),
+        })
+    }
+}
+
+/// What to make of a nonce that is used although the node shows nothing that used it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gaps {
+    Fail,
+    Ignore,
+}
+
+/// How many of a network's nodes are asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    FirstToAnswer,
+    EveryNode,
+}

@@ -1,0 +1,133 @@
+//! The parts of nodes' answers that are used. Rollups add fields and transaction types, so nothing
+//! else is required of them.
+
+use alloy_eips::eip7702::SignedAuthorization;
+use alloy_primitives::{Address, B256, Bytes, U64, U128, U256};
+use l1w_chain::{Call, Cost, Error, Hash, Inclusion, Result, SentTx};
+use l1w_format::Place;
+use serde::Deserialize;
+
+pub fn to_hash(hash: B256) -> Hash {
+    Hash(hash.to_string())
+}
+
+pub fn to_address(address: Address) -> l1w_chain::Address {
+    l1w_chain::Address(address.to_checksum(None))
+}
+
+pub fn from_address(address: &l1w_chain::Address) -> Result<Address> {
+    address.0.parse().map_err(|_| Error::NotAnAddress(address.clone()))
+}
+
+/// An address as a user typed it. Mixed case must carry a valid checksum.
+pub fn parse_address(text: &str) -> Result<l1w_chain::Address, &'static str> {
+    let address: Address = text.parse().map_err(|_| "an address is 0x and 40 hex digits")?;
+    let digits = text.trim_start_matches("0x");
+    let mixed = digits.contains(char::is_lowercase) && digits.contains(char::is_uppercase);
+    match mixed && !address.to_checksum(None).ends_with(digits) {
+        true => Err("the address fails its checksum: look for a typo"),
+        false => Ok(to_address(address)),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Block<Tx> {
+    pub number: U64,
+    pub hash: B256,
+    pub parent_hash: B256,
+    #[serde(default)]
+    pub timestamp: U64,
+    #[serde(default)]
+    pub gas_limit: U256,
+    pub base_fee_per_gas: Option<U128>,
+    pub transactions: Vec<Tx>,
+    /// Whether its header proves that no transaction is missing.
+    #[serde(skip)]
+    pub is_complete: bool,
+}
+
+pub type Header = Block<B256>;
+
+impl Block<Transaction> {
+    pub fn into_placed(self) -> impl Iterator<Item = (Place, Transaction)> {
+        let places = (0..).map(move |position| Place { block: self.number.to(), position });
+        places.zip(self.transactions)
+    }
+
+    /// Its EIP-7702 authorizations, whoever signed them.
+    pub fn authorizations(&self) -> impl Iterator<Item = SignedAuthorization> {
+        let lists = self.transactions.iter().filter_map(|tx| tx.authorization_list.as_ref());
+        lists.flatten().filter_map(|json| SignedAuthorization::deserialize(json).ok())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Transaction {
+    pub hash: B256,
+    pub from: Address,
+    pub to: Option<Address>,
+    #[serde(default)]
+    pub nonce: U64,
+    #[serde(default)]
+    pub value: U256,
+    #[serde(default)]
+    pub input: Bytes,
+    pub block_number: Option<U64>,
+    pub transaction_index: Option<U64>,
+    /// Parsed only when needed, so that an odd one cannot make a block unreadable.
+    pub authorization_list: Option<Vec<serde_json::Value>>,
+}
+
+impl Transaction {
+    pub fn into_sent(self, place: Place) -> SentTx {
+        let (value, data) = (self.value.saturating_to(), self.input.0);
+        let call = self.to.map(|to| Call { to: to_address(to), value, data });
+        SentTx { hash: to_hash(self.hash), nonce: self.nonce.to(), place, call }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Receipt {
+    pub transaction_hash: B256,
+    pub transaction_index: U64,
+    pub block_number: U64,
+    pub block_hash: B256,
+    pub gas_used: U64,
+    pub effective_gas_price: U128,
+    pub status: Option<U64>,
+    /// What an OP Stack chain charges beside gas.
+    pub l1_fee: Option<U128>,
+}
+
+impl From<Receipt> for Inclusion {
+    fn from(receipt: Receipt) -> Self {
+        let for_gas = receipt.effective_gas_price.saturating_mul(U128::from(receipt.gas_used));
+        let fee = for_gas.saturating_add(receipt.l1_fee.unwrap_or_default());
+        Self {
+            tx_hash: to_hash(receipt.transaction_hash),
+            block: receipt.block_number.to(),
+            block_hash: to_hash(receipt.block_hash),
+            position: receipt.transaction_index.to(),
+            cost: Cost { gas: receipt.gas_used.to(), fee: fee.to() },
+            succeeded: receipt.status.is_some_and(|status| !status.is_zero()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rollups_l1_fee_counts_towards_the_cost() {
+        let receipt = serde_json::json!({
+            "transactionHash": B256::ZERO, "transactionIndex": "0x1", "blockNumber": "0x2", "blockHash": B256::ZERO,
+            "gasUsed": "0x5208", "effectiveGasPrice": "0xa", "status": "0x1", "l1Fee": "0x7", "l1BlobBaseFee": "0x1",
+        });
+        let mined = Inclusion::from(Receipt::deserialize(receipt).unwrap());
+        assert_eq!(mined.cost, Cost { gas: 21_000, fee: 210_007 });
+    }
+}

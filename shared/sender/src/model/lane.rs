@@ -1,0 +1,73 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use l1w_chain::Wei;
+
+use super::{Batch, BatchId, LaneRecord, Summary};
+
+/// A lane and its unfinished batches. What it has reserved, opened or left unsigned is derived from
+/// the batches, and is stored nowhere else.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lane {
+    pub record: LaneRecord,
+    /// Of every batch that is not done.
+    pub summaries: BTreeMap<BatchId, Summary>,
+    /// The batches that were read in full, oldest first. Decisions are made only for these.
+    pub batches: Vec<Batch>,
+    /// Those of the record's recent batches that the index now shows as they are.
+    pub(crate) indexed: BTreeSet<BatchId>,
+    /// The XOR of the checksums of `summaries`.
+    pub(crate) checksum: u64,
+}
+
+impl Lane {
+    /// `listed` is what the index shows. `batches` were read directly, and so overrule it.
+    pub fn new(
+        record: LaneRecord,
+        listed: BTreeMap<BatchId, Summary>,
+        mut batches: Vec<Batch>,
+    ) -> Self {
+        let (mut summaries, mut indexed) = (listed, BTreeSet::new());
+        for batch in &batches {
+            let summary = batch.summary();
+            let shown = match summary {
+                Some(summary) => summaries.insert(batch.id, summary),
+                None => summaries.remove(&batch.id),
+            };
+            let [shown, actual] =
+                [shown, summary].map(|of| of.unwrap_or_default().checksum(batch.id));
+            indexed.extend((shown == actual).then_some(batch.id));
+        }
+        batches.retain(|batch| summaries.contains_key(&batch.id));
+        batches.sort_by_key(|batch| (batch.opened_at, batch.id));
+        let checksum = summaries.iter().fold(0, |all, (id, summary)| all ^ summary.checksum(*id));
+        Self { record, summaries, batches, indexed, checksum }
+    }
+
+    /// False if a batch is missing or out of date, so that the totals cannot be trusted.
+    pub fn is_consistent(&self) -> bool {
+        self.record.index_check.checksum == Some(self.checksum)
+    }
+
+    pub fn batch(&self, id: BatchId) -> Option<&Batch> {
+        self.batches.iter().find(|batch| batch.id == id)
+    }
+
+    /// The worst-case cost of every part that is signed and not yet final.
+    pub fn reserved(&self) -> Wei {
+        self.summaries.values().map(|batch| batch.reserved).fold(0, Wei::saturating_add)
+    }
+
+    pub fn open_batches(&self) -> impl Iterator<Item = (BatchId, &Summary)> {
+        self.summaries.iter().filter(|(_, batch)| batch.is_open).map(|(id, batch)| (*id, batch))
+    }
+
+    /// Whether every transaction that the lane has signed is settled.
+    pub fn is_settled(&self) -> bool {
+        self.is_consistent() && self.summaries.values().all(|batch| batch.signed == 0)
+    }
+
+    /// Whether the lane has nothing to send, and nothing that could still cost it money.
+    pub fn is_at_rest(&self) -> bool {
+        self.is_consistent() && !self.summaries.values().any(Summary::is_outstanding)
+    }
+}

@@ -1,0 +1,132 @@
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Millis, age};
+
+/// A learnt limit doubles after this long, and the period doubles whenever that was in vain.
+const TRIAL_PERIOD: Duration = Duration::from_secs(600);
+/// At most 21 hours between trials.
+const MAX_TRIAL_DOUBLINGS: u32 = 7;
+/// The pause before a displaced size is tried again. It doubles with each further displacement.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(30);
+/// At most eight and a half hours.
+const MAX_PAUSE_DOUBLINGS: u32 = 10;
+const OP_RETURN_PAUSE: Duration = Duration::from_secs(86_400);
+
+/// What a lane has learnt about the size of the transactions that get into blocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sizing {
+    limit: Option<Limit>,
+    refusal: Option<Refusal>,
+    /// When a Bitcoin part in an OP_RETURN was last displaced.
+    op_return_refused_at: Option<Millis>,
+}
+
+/// A size that got through where a larger one did not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Limit {
+    bytes: usize,
+    at: Millis,
+    failed_trials: u32,
+}
+
+/// The lane has paid for an empty transaction to displace a part of `bytes`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Refusal {
+    bytes: usize,
+    at: Millis,
+    repeats: u32,
+    /// Parts on lower nonces were in flight already, so their displacement is no repeat.
+    next_nonce: u64,
+}
+
+impl Sizing {
+    /// The most bytes to put in one part now.
+    pub fn limit(&self, now: Millis) -> usize {
+        self.limit.map_or(usize::MAX, |limit| {
+            let period = TRIAL_PERIOD * (1 << limit.failed_trials);
+            let doublings = age(now, limit.at).div_duration_f64(period) as u32;
+            limit.bytes.saturating_mul(2usize.saturating_pow(doublings))
+        })
+    }
+
+    pub(crate) fn lower_limit(&mut self, bytes: usize, now: Millis) {
+        if bytes < self.limit(now) {
+            let as_before = |limit: &Limit| (limit.bytes..2 * limit.bytes).contains(&bytes);
+            let failed_trials = self.limit.filter(as_before).map_or(0, |old| old.failed_trials + 1);
+            let failed_trials = failed_trials.min(MAX_TRIAL_DOUBLINGS);
+            self.limit = Some(Limit { bytes, at: now, failed_trials });
+        }
+    }
+
+    /// Nodes may relay no OP_RETURN although they say that they do. Scripts carry any size instead.
+    pub fn avoids_op_return(&self, now: Millis) -> bool {
+        self.op_return_refused_at.is_some_and(|at| age(now, at) < OP_RETURN_PAUSE)
+    }
+
+    pub(crate) fn note_op_return_refused(&mut self, now: Millis) {
+        self.op_return_refused_at = Some(now);
+    }
+
+    /// Whether a part of at most `bytes` has been displaced, and none as large has landed since.
+    pub fn has_refused(&self, bytes: usize) -> bool {
+        self.refusal.is_some_and(|refusal| bytes >= refusal.bytes)
+    }
+
+    /// Whether a part that cannot be cut below `bytes` must wait before it tries again.
+    pub fn holds_back(&self, bytes: usize, now: Millis) -> bool {
+        self.refusal.is_some_and(|refusal| {
+            let pause = REFUSAL_PAUSE * (1 << refusal.repeats);
+            bytes >= refusal.bytes && age(now, refusal.at) < pause
+        })
+    }
+
+    pub(crate) fn note_displaced(
+        &mut self,
+        bytes: usize,
+        nonce: u64,
+        next_nonce: u64,
+        now: Millis,
+    ) {
+        let (bytes, repeats) = self.refusal.map_or((bytes, 0), |old| {
+            (bytes.min(old.bytes), old.repeats + u32::from(nonce >= old.next_nonce))
+        });
+        let repeats = repeats.min(MAX_PAUSE_DOUBLINGS);
+        self.refusal = Some(Refusal { bytes, at: now, repeats, next_nonce });
+    }
+
+    pub(crate) fn note_landed(&mut self, bytes: usize) {
+        self.refusal.take_if(|refusal| bytes >= refusal.bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MINUTE: Millis = 60_000;
+
+    #[test]
+    fn a_limit_doubles_with_time_and_more_slowly_after_each_trial_that_fails() {
+        let mut sizing = Sizing::default();
+        sizing.lower_limit(1_000, 0);
+        assert_eq!([9, 10, 25].map(|at| sizing.limit(at * MINUTE)), [1_000, 2_000, 4_000]);
+        assert_eq!(sizing.limit(Millis::MAX), usize::MAX);
+        sizing.lower_limit(1_000, 10 * MINUTE);
+        assert_eq!([29, 30].map(|at| sizing.limit(at * MINUTE)), [1_000, 2_000]);
+    }
+
+    #[test]
+    fn a_size_that_is_always_displaced_is_tried_thirteen_times_in_a_day() {
+        let (mut sizing, mut tries) = (Sizing::default(), 0);
+        for now in (0..24 * 60 * MINUTE).step_by(1_000) {
+            if !sizing.holds_back(500, now) {
+                sizing.note_displaced(500, tries, tries + 1, now);
+                tries += 1;
+            }
+            assert!(!sizing.holds_back(499, now), "a smaller part may always try");
+        }
+        assert_eq!(tries, 12);
+    }
+}
