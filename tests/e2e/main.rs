@@ -1,4 +1,4 @@
-//! Real processes: `l1w dev`, the command line, anvil and Hardhat.
+//! Real processes: `l1w dev`, the command line, anvil, Hardhat and reth.
 
 mod adopting;
 mod anchors;
@@ -21,5 +21,6 @@ mod postgres_intake;
 mod publishing;
 mod queue;
 mod reading;
+mod refusals;
 mod released;
 mod webhooks;

@@ -5,7 +5,7 @@ use ethers_providers::Middleware;
 use l1w_client::wire::JobStatus;
 use l1w_tests::api::{answer, id_of};
 use l1w_tests::node::{Mining, Node, SENDER};
-use l1w_tests::process::{skip, until};
+use l1w_tests::process::{skip, skip_even_in_ci, until};
 use l1w_tests::proxy::Proxy;
 use l1w_tests::stack::Stack;
 use l1w_tests::{chain_reader, data};
@@ -19,7 +19,7 @@ const STATUS: &str =
 #[tokio::test]
 async fn every_payload_lands_once_on_anvil() {
     let node = Node::anvil(Mining::ByHand).await;
-    every_payload_lands_once(&node, &Proxy::start(&node.url).await).await;
+    assert_eq!(every_payload_lands_once(&node, &Proxy::start(&node.url).await, true).await, 3);
 }
 
 #[tokio::test]
@@ -28,7 +28,21 @@ async fn every_payload_lands_once_on_hardhat() {
     let proxy = Proxy::start(&node.url).await;
     proxy.controls().lenient = true;
     proxy.controls().finality_lag = Some(2);
-    every_payload_lands_once(&node, &proxy).await;
+    assert_eq!(every_payload_lands_once(&node, &proxy, true).await, 3);
+}
+
+#[tokio::test]
+async fn every_payload_lands_once_on_reth_as_it_comes_and_with_a_cap_on_the_fee() {
+    for args in [&[][..], &["--rpc.txfeecap", "0.003"]] {
+        let Some(node) = Node::reth(args).await else {
+            return skip_even_in_ci("reth is not on PATH");
+        };
+        let proxy = Proxy::start(&node.url).await;
+        proxy.controls().lenient = true;
+        let parts = every_payload_lands_once(&node, &proxy, false).await;
+        println!("{args:?}: 256 KiB took {parts} transactions");
+        assert_eq!(parts > 3, !args.is_empty());
+    }
 }
 
 #[tokio::test]
@@ -44,7 +58,8 @@ async fn a_job_lands_once_behind_a_node_that_counts_for_the_wrong_block_and_hold
     assert_eq!(node.provider.get_transaction_count(SENDER, None).await.unwrap(), 1.into());
 }
 
-async fn every_payload_lands_once(node: &Node, proxy: &Proxy) {
+/// Returns how many transactions the last payload of 256 KiB took.
+async fn every_payload_lands_once(node: &Node, proxy: &Proxy, is_mined_by_hand: bool) -> usize {
     let stack = Stack::start(&["--rpc-url", &proxy.url]).await;
     let api = &stack.api;
     let (status, first) =
@@ -55,19 +70,21 @@ async fn every_payload_lands_once(node: &Node, proxy: &Proxy) {
     );
     let first = [id_of(&first)];
     api.await_all("MEMPOOL", &first, |job| job.status == JobStatus::Mempool).await;
-    let seen = api.graphql(STATUS, json!({"id": first[0]})).await["data"]["status"].take();
-    assert_eq!(
-        (&seen["status"], &seen["reason"]),
-        (&json!("MEMPOOL"), &json!("awaiting_inclusion"))
-    );
+    if is_mined_by_hand {
+        let seen = api.graphql(STATUS, json!({"id": first[0]})).await["data"]["status"].take();
+        assert_eq!(
+            (&seen["status"], &seen["reason"]),
+            (&json!("MEMPOOL"), &json!("awaiting_inclusion"))
+        );
 
-    // One block short of finality, however often the reconciler looks.
-    node.mine(2).await;
-    api.await_all("a block", &first, |job| job.block_number == Some(1)).await;
-    let rounds = proxy.calls("eth_getBalance");
-    until("three more rounds", async || proxy.calls("eth_getBalance") >= rounds + 3).await;
-    assert_eq!(api.jobs(&first).await[0].reason.as_deref(), Some("awaiting_finality"));
-    node.mine(1).await;
+        // One block short of finality, however often the reconciler looks.
+        node.mine(2).await;
+        api.await_all("a block", &first, |job| job.block_number == Some(1)).await;
+        let rounds = proxy.calls("eth_getBalance");
+        until("three more rounds", async || proxy.calls("eth_getBalance") >= rounds + 3).await;
+        assert_eq!(api.jobs(&first).await[0].reason.as_deref(), Some("awaiting_finality"));
+        node.mine(1).await;
+    }
     api.confirmed(&first).await;
 
     let (mut ids, mut payloads) = (first.to_vec(), vec![Bytes::from("first")]);
@@ -103,7 +120,7 @@ async fn every_payload_lands_once(node: &Node, proxy: &Proxy) {
     until("CONFIRMED", async || {
         let rounds = proxy.calls("eth_getBalance");
         until("a round", async || proxy.calls("eth_getBalance") > rounds).await;
-        node.mine(1).await;
+        node.mine(is_mined_by_hand.into()).await;
         api.jobs(&ids).await.iter().all(|job| job.status == JobStatus::Confirmed)
     })
     .await;
@@ -123,8 +140,8 @@ async fn every_payload_lands_once(node: &Node, proxy: &Proxy) {
         (&seen["status"], &seen["txHashes"]),
         (&json!("CONFIRMED"), &json!(jobs[18].tx_hashes))
     );
-    assert_eq!(jobs[18].tx_hashes.as_ref().unwrap().len(), 3);
     assert!(!stack.log().contains("SECRET"));
+    jobs[18].tx_hashes.as_ref().unwrap().len()
 }
 
 #[tokio::test]

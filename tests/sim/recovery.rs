@@ -7,8 +7,9 @@ use l1w_engine::Status::Confirmed;
 use l1w_tests::data;
 use tokio::time::{sleep, timeout};
 
+use crate::node::WrongState;
 use crate::restore::Tear;
-use crate::world::{NETWORK, Setup, World, deadline};
+use crate::world::{Fate, NETWORK, Setup, World, deadline};
 
 fn on_both_chains() -> impl Iterator<Item = Setup> {
     [Setup::default(), Setup::bitcoin()].into_iter()
@@ -80,6 +81,9 @@ async fn a_backup_that_is_older_than_retention_is_recovered_without_its_frames_a
                 // Then what lands is a transaction that the backup does not know.
                 world.lock().chain.least_tip = 105_000_000;
                 world.lock().bitcoin.mined_floor = 2_500;
+                // And the search for it takes several steps.
+                let idle_blocks = if setup.is_bitcoin || millis < 840 { 0 } else { 600 };
+                (0..idle_blocks).for_each(|_| world.lock().mine(false));
             }
             world.settle().await;
             world.blocks(2).await;
@@ -91,6 +95,44 @@ async fn a_backup_that_is_older_than_retention_is_recovered_without_its_frames_a
             world.settle().await;
         }
     }
+}
+
+/// The table keeps its identity, and the node's count lags, so the worker does not know of the rollback.
+#[tokio::test(start_paused = true)]
+async fn a_worker_that_stalls_through_a_whole_recovery_seals_no_job_that_was_matched() {
+    let mut recoveries = 0;
+    for hops in (40..90).step_by(2) {
+        let world = World::calm();
+        world.blocks(4).await;
+        let job = [world.accept("published, then forgotten").await];
+        let backup = world.items_of("l1w-state");
+        world.settle().await;
+        world.replace_state_table(backup);
+        world.lock().table_id = 0;
+        world.lock().audit.confirmed.clear();
+
+        world.lock().nodes[0].wrong_state = Some(WrongState::Behind(usize::MAX));
+        let worker = world.process();
+        let mut work =
+            std::pin::pin!(worker.work(NETWORK, &job, deadline() + Duration::from_secs(600)));
+        world.lock().hops_left = Some(1_000);
+        let mut is_done = false;
+        while !is_done && world.lock().hops_left > Some(1_000 - hops) {
+            is_done = timeout(Duration::from_millis(1), &mut work).await.is_ok();
+        }
+        world.lock().hops_left = None;
+        world.lock().nodes[0].wrong_state = None;
+        world.blocks(4).await;
+        // None is needed if the worker got as far as signing the very same frame on the same nonce.
+        recoveries += usize::from(world.recover().await == Recovery::Done { matched: 1 });
+        // With a signer that fails, the seal is stored without a signature, and so without a nonce to clash.
+        world.lock().scripted = Some(("Sign", Fate::Refused, 1));
+        if !is_done {
+            work.await.ok();
+        }
+        world.settle().await;
+    }
+    assert!((1..25).contains(&recoveries), "the stalls must span the seal");
 }
 
 #[tokio::test(start_paused = true)]

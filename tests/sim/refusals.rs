@@ -62,19 +62,32 @@ async fn a_large_job_and_a_later_small_one_land_within_90_blocks_and_no_empty_tr
 async fn the_size_that_worked_is_remembered_and_a_larger_one_is_tried_again_later() {
     let world = World::calm();
     world.lock().chain.max_tx_bytes = 20_000;
-    world.send(data::random(1, 60_000)).await;
-    world.settle().await;
-
+    let parts_of = async |seed| {
+        let job = world.send(data::random(seed, 60_000)).await;
+        world.settle().await;
+        world.view(job).await.tx_hashes.len()
+    };
+    // The first finds the limit, and the second that twice as much does not get through.
+    parts_of(1).await;
+    parts_of(2).await;
     world.lock().chain.max_tx_bytes = usize::MAX;
-    let soon = world.send(data::random(2, 60_000)).await;
-    world.settle().await;
+    assert_eq!(parts_of(3).await, 4);
     world.next_day().await;
-    let later = world.send(data::random(3, 60_000)).await;
+    assert_eq!(parts_of(4).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_that_looks_like_a_limit_does_not_leave_the_lane_with_tiny_parts() {
+    let world = World::calm();
+    world.lock().nodes[0].send_error = Some("sequencer unavailable");
+    world.send(data::random(1, 100_000)).await;
+    world.blocks(30).await;
+    world.lock().nodes[0].send_error = None;
     world.settle().await;
-    assert_eq!(
-        [world.view(soon).await, world.view(later).await].map(|it| it.tx_hashes.len()),
-        [4, 1]
-    );
+    let least = 40 * 100_000 * (GWEI + GWEI / 10);
+    let paid = paid(&world.lock().chain, world.senders[0]);
+    assert!(world.lock().chain.mined().next().unwrap().1.body.input.len() < 500);
+    assert!(paid < least * 3 / 2, "{paid} for what costs {least} in one part");
 }
 
 #[tokio::test(start_paused = true)]

@@ -74,6 +74,34 @@ impl Node {
         Some(Self::start(command, port, tempfile::tempdir().unwrap()).await)
     }
 
+    /// It mines four blocks a second, and `finalized` is 63 blocks behind. None if it is not on PATH.
+    pub async fn reth(args: &[&str]) -> Option<Self> {
+        let mut command = Command::new(which::which("reth").ok()?);
+        let (port, dir) = (free_port(), tempfile::tempdir().unwrap());
+        let mut config = json!({"chainId": 31_337, "terminalTotalDifficulty": 0, "terminalTotalDifficultyPassed": true});
+        let by_block = "homestead eip150 eip155 eip158 byzantium constantinople petersburg istanbul berlin london";
+        by_block.split(' ').for_each(|fork| config[format!("{fork}Block")] = 0.into());
+        ["shanghai", "cancun", "prague", "osaka"]
+            .iter()
+            .for_each(|fork| config[format!("{fork}Time")] = 0.into());
+        let alloc = json!({SENDER: {"balance": "0x21e19e0c9bab2400000"}});
+        let genesis =
+            json!({"config": config, "alloc": alloc, "gasLimit": "0x3938700", "difficulty": "0x0"});
+        std::fs::write(dir.path().join("genesis.json"), genesis.to_string()).unwrap();
+        command.current_dir(dir.path()).args([
+            "node",
+            "--dev",
+            "--dev.block-time=250ms",
+            "--chain=genesis.json",
+        ]);
+        command.args(["--datadir=data", "--log.file.directory=logs", "--http.addr=127.0.0.1"]);
+        command.args(["--disable-discovery", "--nat=none", "--addr=127.0.0.1", "--port=0"]);
+        command
+            .args(["--disable-auth-server", "--ipcdisable", &format!("--http.port={port}")])
+            .args(args);
+        Some(Self::start(command, port, dir).await)
+    }
+
     async fn start(mut command: Command, port: u16, dir: TempDir) -> Self {
         let process =
             command.stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap();

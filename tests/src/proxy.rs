@@ -22,6 +22,10 @@ use crate::pool_rules::{MAX_TX_BYTES, check_alone, check_replacement};
 pub struct Controls {
     /// Leaves the pool's rules to the node.
     pub lenient: bool,
+    /// Transactions of more bytes than this are refused, in these words.
+    pub refuses_over: Option<(usize, &'static str)>,
+    /// Transactions of more bytes than this get their hash for an answer, and go no further.
+    pub swallows_over: Option<usize>,
     /// For a node that calls every block final.
     pub finality_lag: Option<u64>,
     /// So many transactions reach the node, and their answers are lost.
@@ -110,6 +114,11 @@ impl Inner {
         let tx = TxEnvelope::decode_2718_exact(&raw).unwrap();
         let slot = (tx.recover_signer().unwrap(), tx.nonce());
         check_alone(&tx, raw.len(), MAX_TX_BYTES)?;
+        let refusal = self.controls().refuses_over.filter(|(most, _)| raw.len() > *most);
+        refusal.map_or(Ok(()), |(_, words)| Err(words))?;
+        if self.controls().swallows_over.is_some_and(|most| raw.len() > most) {
+            return Ok(json!({"jsonrpc": "2.0", "result": tx.hash()}));
+        }
         let earlier = self.controls().pool.get(&slot).cloned();
         if let Some(earlier) = earlier {
             let found = self.forward("eth_getTransactionByHash", &json!([earlier.hash()])).await;

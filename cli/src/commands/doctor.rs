@@ -106,7 +106,7 @@ fn lane(lane: LaneState, family: Family) -> Verdict {
             lane.sender
         )),
         LaneState { blocked: Some(Reason::RefusedByNodes), .. } => Err(
-            "refused_by_nodes: healthy nodes will not take or mine its transactions, however small they are cut; raise the nodes' limits on a transaction's size and fee, or list another node".into(),
+            "refused_by_nodes: healthy nodes will not take or mine its transactions, however small they are cut; raise the nodes' limits on a transaction's size and fee, or list another node. RefusedByNodes in the runbook has the other causes".into(),
         ),
         LaneState { blocked: Some(Reason::BudgetSpent), .. } => Err(format!(
             "budget_spent: jobs wait that cost more than the {left} left of today's {budget}; see `l1w network caps`"

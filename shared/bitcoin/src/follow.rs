@@ -22,7 +22,7 @@ const FOLLOWED_FOR: Duration = Duration::from_secs(15);
 const FRAMES_AT_ONCE: usize = 8;
 
 impl BitcoinChain {
-    /// All on one node, whose blocks must link to the utxos's.
+    /// All on one node, whose blocks must link to the block that the coins are as of.
     async fn advance(
         &self,
         node: &Node,

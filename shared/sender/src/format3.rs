@@ -57,7 +57,8 @@ impl From<LaneRecord> for crate::LaneRecord {
             false => Account::Coins(old.purse),
         };
         let mut sizing = Sizing::default();
-        old.shrunk.inspect(|(bytes, at)| sizing.lower_limit(*bytes, *at));
+        old.shrunk
+            .inspect(|(bytes, at)| sizing.lower_limit(*bytes, old.next_nonce, old.next_nonce, *at));
         // The index did not show open batches.
         let recent = old.open.iter().map(|opened| opened.batch).chain(old.last_sealed).collect();
         Self {

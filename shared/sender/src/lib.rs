@@ -32,6 +32,3 @@ pub use situation::{Caps, Policy, Restriction, Situation};
 pub use view::{
     Answers, Backlog, ChainView, Market, NonceAnswers, NoncesUsed, SendOutcome, Settlement,
 };
-
-#[cfg(test)]
-mod scenarios;

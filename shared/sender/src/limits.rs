@@ -15,10 +15,11 @@ pub const ECONOMICAL_PART_BYTES: usize = 8 << 10;
 /// No part is cut smaller, whatever nodes refuse. A transaction's envelope is as large.
 pub const SMALLEST_PART_BYTES: usize = 128;
 
-/// A batch's parts, and those of them that are signed and not yet final. Within both bounds, the
-/// batch's record fits the 400 KB of one DynamoDB item.
+/// A batch's parts; those of them that are signed and not yet final; and the attempts of those that have
+/// been replaced. Within these bounds, the batch's record fits the 400 KB of one DynamoDB item.
 pub const MAX_PARTS: usize = 512;
 pub const MAX_SIGNED_PARTS: usize = 128;
+pub const MAX_REPLACED_ATTEMPTS: usize = 240;
 
 const _: () = assert!(SMALLEST_PART_BYTES > l1w_format::FRAME_OVERHEAD);
 const _: () = assert!(MAX_PARTS <= l1w_format::MAX_PARTS);

@@ -8,8 +8,8 @@ use l1w_engine::model::Address;
 use super::run::Run;
 use crate::bitcoin::script_of;
 
-/// No lane has this key.
-const PAYEE: usize = 9;
+/// Nothing else pays this key.
+const PAYEE: usize = 8;
 
 impl Run {
     /// Pauses, drains, undoes either, or withdraws an amount that no other withdrawal has.

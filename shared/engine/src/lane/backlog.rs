@@ -13,7 +13,7 @@ use crate::{Engine, Error, Result};
 
 /// Whether a job fits shows only once it is compressed. After so many large jobs that did not, or one
 /// small job, the rest are judged by their size.
-const UNFIT_JOBS_TRIED: usize = 4;
+const UNFIT_JOBS_TRIED: usize = 5;
 const SMALL_JOB_BYTES: usize = 1 << 10;
 /// How much further into the index a lane looks while it passes over jobs.
 const DEEPER_LOOK: usize = 8;
@@ -90,7 +90,7 @@ impl Backlog {
     /// Leaves out a job that does not fit now, for as long as this backlog lasts.
     pub(super) fn pass_over(&mut self, job: Candidate, reason: Reason) {
         self.unfit.insert(job.id);
-        if self.unfit.len() > UNFIT_JOBS_TRIED || job.size <= SMALL_JOB_BYTES {
+        if self.unfit.len() >= UNFIT_JOBS_TRIED || job.size <= SMALL_JOB_BYTES {
             self.too_large = Some(job.size - job.size / 4);
         }
         let earlier = self.passed_over.map(|blockage| blockage.from_bytes);

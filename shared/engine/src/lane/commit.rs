@@ -1,7 +1,7 @@
 //! Stores events. Those of one batch gather in memory, and go in one write with the lane's record.
 
 use l1w_records::{CONFLICT_RETRIES, Row, Written};
-use l1w_sender::{BatchEvent, ContextBatch, Event, Lane, Outcome, apply};
+use l1w_sender::{BatchEvent, Conflict, ContextBatch, Event, Lane, Outcome, apply};
 
 use super::stored::{Horizon, batch_row, lane_row};
 use super::{LaneDriver, Pass, Scope};
@@ -29,13 +29,18 @@ impl Staged {
     }
 }
 
+fn overtaken(conflict: Conflict) -> Error {
+    tracing::debug!(?conflict, "a step no longer fits its lane");
+    Error::Overtaken
+}
+
 impl Pass<'_> {
     /// Events of at most one batch may be staged between two commits.
     pub fn stage(&mut self, event: Event) -> Result<()> {
         let lane = &mut self.stored.lane;
         let staged =
             self.staged.get_or_insert_with(|| Staged { before: lane.clone(), events: Vec::new() });
-        apply(lane, &event, self.driver.engine.now()).map_err(|_| Error::Overtaken)?;
+        apply(lane, &event, self.driver.engine.now()).map_err(overtaken)?;
         staged.events.push(event);
         Ok(())
     }
@@ -96,8 +101,7 @@ impl Pass<'_> {
             *before = fresh.lane.clone();
             (self.stored.lane, self.stored.version) = (fresh.lane, fresh.version);
             for event in events {
-                apply(&mut self.stored.lane, event, driver.engine.now())
-                    .map_err(|_| Error::Overtaken)?;
+                apply(&mut self.stored.lane, event, driver.engine.now()).map_err(overtaken)?;
             }
         }
         Err(Error::Overtaken)

@@ -134,7 +134,7 @@ impl<'a> Pass<'a> {
                 (Err(error @ (Error::Overtaken | Error::Corrupt(_))), Some(id))
                     if !matches!(action, Action::Seal(_)) =>
                 {
-                    self.set_aside(id, error)
+                    self.set_aside(id, error).await?
                 }
                 (Err(error), _) => return Err(error),
             }
@@ -142,15 +142,19 @@ impl<'a> Pass<'a> {
         failed_inspection.map_or(Ok(()), |(_, error)| Err(error))
     }
 
-    fn set_aside(&mut self, batch: BatchId, error: Error) {
-        if error != Error::Overtaken {
+    async fn set_aside(&mut self, batch: BatchId, error: Error) -> Result<()> {
+        if error == Error::Overtaken {
+            self.discard();
+        } else {
             tracing::error!(%batch, %error, "a batch is stuck");
+            // A search of the chain may yet settle it, if that keeps its place.
+            self.commit().await?;
         }
-        self.discard();
         self.stored.lane.batches.retain(|other| other.id != batch);
         if self.lane().open_batches().next().is_some() {
             self.view.answers.unopened = Some(Wait::Busy);
         }
+        Ok(())
     }
 
     async fn perform(&mut self, action: &Action, backlog: &mut Backlog, role: Role) -> Result<()> {
@@ -223,6 +227,9 @@ impl<'a> Pass<'a> {
             None => chain.settlement(&self.lane().record, send).await?,
             mined => Settlement::Undecided { search: send.tracking.search.clone(), mined },
         };
+        if matches!(settlement, Settlement::LaterNonce(_)) {
+            tracing::warn!(%batch, nonce, "no transaction in a final block has used a nonce that is passed");
+        }
         self.answers_on(nonce).settlement = Some(settlement);
         Ok(())
     }

@@ -227,7 +227,11 @@ impl Pass<'_> {
         while bytes > smallest && !runs(bytes).await? {
             bytes = bytes.div_ceil(2);
         }
-        self.record(Event::SizeLimited(bytes.max(smallest))).await.map(|()| None)
+        let bytes = bytes.max(smallest);
+        if bytes >= self.situation().part_bytes() {
+            return Ok(Some(Reason::RefusedByNodes.into()));
+        }
+        self.record(Event::SizeLimited(bytes)).await.map(|()| None)
     }
 
     async fn call_for(&mut self, batch: BatchId, content: &Content) -> Result<Call> {

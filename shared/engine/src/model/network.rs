@@ -21,8 +21,8 @@ pub struct NetworkRecord {
     pub draining: Vec<Address>,
     /// The blobs that hold a recovery's matches, between deciding and applying them.
     pub matches: Option<Vec<String>>,
-    /// The blob that says how far a recovery has read the lanes' histories.
-    pub recovery: Option<String>,
+    /// The blobs that, joined, say how far a recovery has read the lanes' histories.
+    pub recovery: Option<Vec<String>>,
     /// A final block from about when it was first used, before which no later lane has published.
     pub first_block: Option<(u64, Hash)>,
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use futures::future::try_join_all;
 use l1w_format::Place;
 use l1w_records::{Row, Stored, from_json, to_json};
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,7 @@ use crate::{Engine, Network, Result};
 
 /// Few enough that they fit one blob, even with the most parts that a batch can have.
 const PART_NAMES_PER_BLOB: usize = 512;
+const BLOB_BYTES: usize = 380_000;
 
 /// A job, and where recovery found it.
 pub type Match = (JobId, Confirmation);
@@ -41,7 +43,11 @@ impl<'a> Checkpoint<'a> {
     pub async fn read(engine: &'a Engine, network: &Network) -> Result<Self> {
         let network = engine.network_record(network).await?;
         let progress = match &network.recovery {
-            Some(key) => from_json(key, &engine.records().blob(key.clone()).await?)?,
+            Some(keys) => {
+                let pieces =
+                    try_join_all(keys.iter().map(|key| engine.records().blob(key.clone())));
+                from_json("a recovery's progress", &pieces.await?.concat())?
+            }
             None => Progress::default(),
         };
         let needs_history = network.recovery.is_some() || network.matches.is_none();
@@ -72,9 +78,13 @@ impl<'a> Checkpoint<'a> {
         self.network.matches = Some(blobs.iter().map(|(key, _)| key.clone()).collect());
         self.progress.matched += matches.len();
         self.progress.lanes.insert(sender.clone(), lane);
-        let key = format!("recovery#{}", records.host.random_id());
-        blobs.push((key.clone(), to_json(&self.progress)?.into()));
-        self.network.recovery = Some(key);
+        let mut keys = Vec::new();
+        for piece in to_json(&self.progress)?.as_bytes().chunks(BLOB_BYTES) {
+            let key = format!("recovery#{}", records.host.random_id());
+            blobs.push((key.clone(), piece.to_vec().into()));
+            keys.push(key);
+        }
+        self.network.recovery = Some(keys);
         records.store.put_blobs(blobs).await?;
         records.save_first(&mut self.network).await?;
         self.confirm_matches().await

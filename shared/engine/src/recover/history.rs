@@ -39,13 +39,13 @@ impl Pass<'_> {
             reader.assembler.push(&frame, (hash, place))?;
         }
 
-        let mut is_level = true;
+        let mut has_used_up_enough = true;
         loop {
             let (history, is_last) =
                 driver.chain().history(&record, cursor, self.view.finalized).await?;
             if let Some(event) = after_reading(&self.lane().record, self.view.head, &history) {
                 self.record(event).await?;
-                is_level = false;
+                has_used_up_enough = false;
             }
             let mut matches = Vec::new();
             for (read, tx) in (1..).zip(&history) {
@@ -67,7 +67,7 @@ impl Pass<'_> {
                 }
             }
             if is_last {
-                return Ok(is_level);
+                return Ok(has_used_up_enough);
             }
         }
     }

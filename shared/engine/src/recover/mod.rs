@@ -56,6 +56,13 @@ impl Engine {
         if !passes.iter().any(|(pass, _)| pass.situation().needs_recovery()) {
             return Ok(Recovery::NotNeeded);
         }
+        // Either a lane halted after this one was observed, or someone else's recovery has just ended.
+        for (pass, _) in passes.iter_mut().filter(|(pass, _)| !pass.situation().needs_recovery()) {
+            pass.observe_again().await?;
+            if !pass.situation().needs_recovery() {
+                return Ok(Recovery::NotNeeded);
+            }
+        }
         let mut waiting = None;
         for (pass, blocked) in &mut passes {
             if !pass.use_up_nonces().await? {
@@ -77,11 +84,11 @@ impl Engine {
         }
         checkpoint.confirm_matches().await?;
         let mut unpublished = Unpublished::read(self, &passes).await?;
-        let mut is_level = true;
+        let mut has_used_up_enough = true;
         for pass in passes.iter_mut().filter(|_| checkpoint.needs_history).collect::<Vec<_>>() {
-            is_level &= pass.match_history(&mut checkpoint, &mut unpublished).await?;
+            has_used_up_enough &= pass.match_history(&mut checkpoint, &mut unpublished).await?;
         }
-        if !is_level {
+        if !has_used_up_enough {
             return Ok(Recovery::Waiting(Reason::AwaitingFinality));
         }
         for pass in &passes {
@@ -97,8 +104,9 @@ impl Engine {
     async fn resume(&self, checkpoint: Checkpoint<'_>, passes: &mut [Pass<'_>]) -> Result<()> {
         let mut rows = Vec::new();
         for pass in passes {
-            let unlanded = pass.lane().batches.iter().filter(|it| it.first_unsigned().is_some());
-            for (id, candidates) in Vec::from_iter(unlanded.map(|it| (it.id, it.candidates))) {
+            // Open ones are written too, so that a process which claimed a matched job cannot seal it.
+            let unlanded = pass.lane().batches.iter().map(|batch| (batch.id, batch.candidates));
+            for (id, candidates) in Vec::from_iter(unlanded) {
                 let event =
                     if candidates > 0 { BatchEvent::Reopened } else { BatchEvent::Abandoned };
                 pass.record(Event::Batch(id, event)).await?;

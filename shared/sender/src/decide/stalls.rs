@@ -2,7 +2,7 @@
 //! happens on the part's own nonce, so only one attempt is ever paid for.
 
 use super::SignedPart;
-use crate::limits::{ECONOMICAL_PART_BYTES, SMALLEST_PART_BYTES};
+use crate::limits::{ECONOMICAL_PART_BYTES, MAX_REPLACED_ATTEMPTS, SMALLEST_PART_BYTES};
 use crate::{
     Action, Batch, Carries, Content, NonceAnswers, Reason, Replacement, SendOutcome, Situation,
     Wait,
@@ -10,7 +10,7 @@ use crate::{
 
 /// How many blocks an attempt gets before it is overdue.
 const PATIENCE_BLOCKS: u64 = 3;
-/// Past this many attempts only a higher market price earns a bump, which bounds the batch's record.
+/// Past this many attempts only a higher market price earns a bump.
 const MAX_SPECULATIVE_ATTEMPTS: usize = 16;
 
 /// How many blocks a part stays stalled before each remedy. Small parts cost more a byte, and an empty
@@ -96,7 +96,11 @@ pub fn push(at: Situation, part: SignedPart, answers: &NonceAnswers) -> Option<A
         _ => None,
     });
 
-    match (replacement, answers.unsigned) {
+    // Half of the room in the batch's record is kept for the part that holds up the others.
+    let replaced: usize = part.batch.signed_parts().map(|(_, send)| send.earlier.len()).sum();
+    let has_room = replaced < MAX_REPLACED_ATTEMPTS / if is_first { 1 } else { 2 };
+
+    match (replacement.filter(|_| has_room), answers.unsigned) {
         (Some(how), None) if at.lane.is_consistent() => {
             Some(Action::Replace(batch, send.nonce, how))
         }

@@ -28,7 +28,12 @@ pub struct Sizing {
 struct Limit {
     bytes: usize,
     at: Millis,
+    /// Until a trial fails, the limit also doubles whenever a part fills it and lands: an outage of a
+    /// minute looks just like a limit.
+    quick_doublings: u32,
     failed_trials: u32,
+    /// Parts on lower nonces were in flight already, so they are no trial.
+    next_nonce: u64,
 }
 
 /// The lane has paid for an empty transaction to displace a part of `bytes`.
@@ -47,16 +52,34 @@ impl Sizing {
         self.limit.map_or(usize::MAX, |limit| {
             let period = TRIAL_PERIOD * (1 << limit.failed_trials);
             let doublings = age(now, limit.at).div_duration_f64(period) as u32;
-            limit.bytes.saturating_mul(2usize.saturating_pow(doublings))
+            limit.bytes.saturating_mul(
+                2usize.saturating_pow(doublings.saturating_add(limit.quick_doublings)),
+            )
         })
     }
 
-    pub(crate) fn lower_limit(&mut self, bytes: usize, now: Millis) {
-        if bytes < self.limit(now) {
-            let as_before = |limit: &Limit| (limit.bytes..2 * limit.bytes).contains(&bytes);
-            let failed_trials = self.limit.filter(as_before).map_or(0, |old| old.failed_trials + 1);
+    /// A part on `nonce` got through only once it was cut to `bytes`.
+    pub(crate) fn lower_limit(&mut self, bytes: usize, nonce: u64, next_nonce: u64, now: Millis) {
+        let tried = self.limit(now);
+        let is_old_news =
+            self.limit.is_some_and(|old| nonce < old.next_nonce && bytes >= old.bytes);
+        if bytes < tried && !is_old_news {
+            let was_a_trial = |old: &Limit| bytes >= old.bytes && tried / 4 <= bytes;
+            let failed_trials =
+                self.limit.filter(was_a_trial).map_or(0, |old| old.failed_trials + 1);
             let failed_trials = failed_trials.min(MAX_TRIAL_DOUBLINGS);
-            self.limit = Some(Limit { bytes, at: now, failed_trials });
+            self.limit =
+                Some(Limit { bytes, at: now, quick_doublings: 0, failed_trials, next_nonce });
+        }
+    }
+
+    /// A part of `bytes` is in a block as it was first signed.
+    pub(crate) fn note_mined_whole(&mut self, bytes: usize, now: Millis) {
+        let fills_the_limit = bytes >= self.limit(now) / 4 * 3;
+        if let Some(limit) =
+            self.limit.as_mut().filter(|it| fills_the_limit && it.failed_trials == 0)
+        {
+            limit.quick_doublings += 1;
         }
     }
 
@@ -110,15 +133,27 @@ mod tests {
     #[test]
     fn a_limit_doubles_with_time_and_more_slowly_after_each_trial_that_fails() {
         let mut sizing = Sizing::default();
-        sizing.lower_limit(1_000, 0);
+        sizing.lower_limit(1_000, 0, 1, 0);
         assert_eq!([9, 10, 25].map(|at| sizing.limit(at * MINUTE)), [1_000, 2_000, 4_000]);
         assert_eq!(sizing.limit(Millis::MAX), usize::MAX);
-        sizing.lower_limit(1_000, 10 * MINUTE);
+        sizing.lower_limit(1_000, 1, 2, 10 * MINUTE);
         assert_eq!([29, 30].map(|at| sizing.limit(at * MINUTE)), [1_000, 2_000]);
     }
 
     #[test]
-    fn a_size_that_is_always_displaced_is_tried_thirteen_times_in_a_day() {
+    fn a_limit_doubles_with_each_full_part_that_lands_until_a_trial_fails() {
+        let mut sizing = Sizing::default();
+        sizing.lower_limit(1_000, 0, 3, 0);
+        [1_000, 1_000, 2_000].into_iter().for_each(|bytes| sizing.note_mined_whole(bytes, 0));
+        sizing.lower_limit(1_000, 2, 9, 0);
+        assert_eq!(sizing.limit(0), 4_000, "a part that was in flight already is no trial");
+        sizing.lower_limit(2_000, 9, 10, 0);
+        sizing.note_mined_whole(2_000, 0);
+        assert_eq!(sizing.limit(0), 2_000);
+    }
+
+    #[test]
+    fn a_size_that_is_always_displaced_is_tried_twelve_times_in_a_day() {
         let (mut sizing, mut tries) = (Sizing::default(), 0);
         for now in (0..24 * 60 * MINUTE).step_by(1_000) {
             if !sizing.holds_back(500, now) {

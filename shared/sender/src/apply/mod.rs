@@ -1,13 +1,14 @@
 //! The only way in which a lane changes. An event is checked against the lane as it is now, since another
 //! process may have moved it on after the event was decided.
 
-use l1w_chain::{Cost, Wei};
+mod settle;
 
-use crate::limits::SMALLEST_PART_BYTES;
+use l1w_chain::Wei;
+
+use self::settle::{admit_to_context, note_mined, settle};
 use crate::{
-    Account, Attempt, Batch, BatchEvent, Carries, CoinLock, Content, ContextBatch, ContextUse,
-    Event, Lane, LaneRecord, Millis, Outcome, Part, Phase, Progress, Purpose, Sealed, SendState,
-    Witnesses,
+    Account, Attempt, Batch, BatchEvent, CoinLock, Content, ContextUse, Event, Lane, LaneRecord,
+    Millis, Part, Phase, Progress, Purpose, Sealed, SendState, Witnesses,
 };
 
 /// Why an event no longer fits its lane.
@@ -42,7 +43,9 @@ pub fn apply(lane: &mut Lane, event: &Event, now: Millis) -> Applied {
             require(is_current, Conflict::LaneMovedOn)?;
             (record.account, record.next_nonce) = (account.clone(), *next_nonce);
         }
-        Event::SizeLimited(bytes) => record.sizing.lower_limit(*bytes, now),
+        Event::SizeLimited(bytes) => {
+            record.sizing.lower_limit(*bytes, record.next_nonce, record.next_nonce, now)
+        }
         Event::RecoveryAdvanced { head, below, used } => {
             let halt = record.halt(None);
             halt.recovery_began_at.get_or_insert(*head);
@@ -143,15 +146,16 @@ fn change_batch(
             send.replace_with(Attempt::clone(attempt));
         }
         (BatchEvent::Tracked(nonce, tracking), Phase::Sealed(sealed)) => {
-            let (_, send) = signed_on(sealed, *nonce)?;
+            let (place, send) = signed_on(sealed, *nonce)?;
             let mined = tracking.mined.as_ref().and_then(|mined| send.attempt(&mined.tx_hash));
-            if let Some(Attempt { carries: Carries::First(bytes), .. }) = mined {
-                record.sizing.lower_limit(*bytes, now);
-            }
+            let carried = mined.map(|attempt| attempt.carries);
             if tracking.mined != send.tracking.mined {
                 batch.moments.mined = tracking.mined.as_ref().map(|_| now);
             }
             send.tracking = (**tracking).clone();
+            if let Some(carries) = carried {
+                note_mined(record, &sealed.parts[place].content, carries, *nonce, now);
+            }
         }
         (BatchEvent::Settled(nonce, outcome), Phase::Sealed(sealed)) => {
             settle(record, sealed, *nonce, outcome, now)?;
@@ -226,82 +230,6 @@ fn take_nonce(record: &mut LaneRecord, send: &SendState, purpose: Purpose) -> Ap
     Ok(())
 }
 
-/// Whatever of the part did not land becomes unsigned again. This is the one place where a frame gets free
-/// of its nonce.
-fn settle(
-    record: &mut LaneRecord,
-    sealed: &mut Sealed,
-    nonce: u64,
-    outcome: &Outcome,
-    now: Millis,
-) -> Applied {
-    let (place, send) = signed_on(sealed, nonce)?;
-    let (send, content) = (send.clone(), sealed.parts[place].content.clone());
-    let landed = |content, mined: &l1w_chain::Inclusion| Part {
-        content,
-        progress: Progress::Final(mined.clone()),
-    };
-    let successors = match (outcome, &content) {
-        (Outcome::Landed(mined, Carries::First(bytes)), Content::Frame(frame)) => {
-            record.sizing.lower_limit(*bytes, now);
-            record.sizing.note_landed(*bytes);
-            let [first, rest] = frame.split_at(*bytes).map(Content::Frame);
-            vec![landed(first, mined), Part::unsigned(rest)]
-        }
-        (Outcome::Landed(mined, Carries::All), _) => {
-            content.frame().inspect(|frame| record.sizing.note_landed(frame.bytes()));
-            vec![landed(content, mined)]
-        }
-        (Outcome::Landed(mined, _), _) => {
-            sealed.wasted = [sealed.wasted, mined.cost].into_iter().sum::<Cost>();
-            note_displaced(record, &content, &send, now);
-            Vec::from_iter(content.frame().is_some().then(|| Part::unsigned(content)))
-        }
-        // A withdrawal or a call is not sent again unasked.
-        (Outcome::Lost { .. }, _) => {
-            Vec::from_iter(content.frame().is_some().then(|| Part::unsigned(content)))
-        }
-    };
-    sealed.parts.splice(place..=place, successors);
-
-    match outcome {
-        Outcome::Landed(mined, _) => {
-            record.spending.add(mined.cost.fee, now);
-            if Some(mined.block) > record.last_final.as_ref().map(|last| last.block) {
-                record.last_final = Some(mined.clone());
-            }
-        }
-        Outcome::Lost { to_unknown_frame, forfeit } => {
-            record.spending.add(*forfeit, now);
-            if *to_unknown_frame {
-                record.halt(Some(send.tracking.clear_block)).lost_nonces.insert(nonce);
-            }
-        }
-    }
-    record.final_nonce = record.final_nonce.max(nonce + 1);
-    match &mut record.account {
-        // Every nonce up to a final one is used for good.
-        Account::Nonces(nonces) => nonces.reclaim(0..nonce),
-        Account::Coins(utxos) => utxos.locks.retain(|lock| lock.nonce != nonce),
-    }
-    Ok(())
-}
-
-fn note_displaced(record: &mut LaneRecord, content: &Content, send: &SendState, now: Millis) {
-    let tried = send.attempts().map(|attempt| content.reduced_to(attempt.carries));
-    let Some(smallest) = tried.filter_map(|tried| Some(tried.frame()?.bytes())).min() else {
-        return;
-    };
-    if send.funding.as_ref().is_some_and(|funding| funding.commit_outputs == 0) {
-        return record.sizing.note_op_return_refused(now);
-    }
-    record.sizing.note_displaced(smallest, send.nonce, record.next_nonce, now);
-    // With nonces, every smaller size has been tried already. With coins, half is the next to try.
-    if send.funding.is_some() {
-        record.sizing.lower_limit(smallest.div_ceil(2).max(SMALLEST_PART_BYTES), now);
-    }
-}
-
 fn note_context(record: &mut LaneRecord, context: ContextUse) {
     match context {
         ContextUse::Unavailable { generation } if generation == record.context.generation => {
@@ -313,16 +241,5 @@ fn note_context(record: &mut LaneRecord, context: ContextUse) {
             record.context.learn(&candidate, weight, order)
         }
         _ => {}
-    }
-}
-
-/// Later batches may refer only to one that is final, and whole in one transaction.
-fn admit_to_context(record: &mut LaneRecord, batch: &Batch) {
-    let candidate = batch.sealed().and_then(|sealed| sealed.context_candidate);
-    if let (Some(candidate), [Part { progress: Progress::Final(mined), .. }]) =
-        (candidate, batch.parts())
-    {
-        let (block, position) = (mined.block, mined.position);
-        record.context.admit(ContextBatch { batch: batch.id, block, position, candidate });
     }
 }
