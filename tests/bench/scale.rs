@@ -51,11 +51,11 @@ async fn tick_and_status(rig: &Rig, job: Uuid, finished: usize) {
         l1w::dev::deployment(&rig.stack.path(".l1w"), dynamodb, urls, Vec::new(), None)
             .await
             .unwrap();
-    let engine = &deployment.configured().await.unwrap().engine;
+    let configured = deployment.configured().await.unwrap();
     let (mut ticks, mut reads) = (Vec::new(), Vec::new());
     for _ in 0..201 {
         let started = Instant::now();
-        engine.reconcile(started + Duration::from_secs(60)).await;
+        configured.engine.reconcile(&configured.datasets, started + Duration::from_secs(60)).await;
         let ticked = Instant::now();
         rig.stack.api.jobs(&[job]).await;
         ticks.push((ticked - started).as_secs_f64() * 1e3);
