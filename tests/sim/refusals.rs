@@ -11,6 +11,8 @@ use crate::audit::paid;
 use crate::chain::{Chain, GWEI};
 use crate::world::{ETHER, Setup, World};
 
+type Limit = fn(&mut Chain);
+
 fn empty_transactions(world: &World) -> usize {
     world.lock().chain.mined().filter(|(_, tx)| tx.body.input.is_empty()).count()
 }
@@ -28,7 +30,7 @@ async fn assert_held(world: &World, job: JobId, reason: Reason) {
 #[tokio::test(start_paused = true)]
 async fn a_large_job_and_a_later_small_one_land_within_90_blocks_and_no_empty_transaction_is_paid_for()
  {
-    let cases: [(&str, usize, fn(&mut Chain)); 7] = [
+    let cases: [(&str, usize, Limit); 7] = [
         ("a cap on the fee", MAX_PAYLOAD_BYTES, |chain| {
             chain.max_tx_fee = Some((ETHER * 3 / 1_000, "tx fee exceeds the configured cap"))
         }),
