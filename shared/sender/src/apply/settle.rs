@@ -81,7 +81,9 @@ pub fn note_mined(
     now: Millis,
 ) {
     match (carries, content.frame().filter(|_| record.nonces().is_some())) {
-        (Carries::All, Some(frame)) => record.sizing.note_mined_whole(frame.bytes(), now),
+        (Carries::All, Some(frame)) => {
+            record.sizing.note_mined_whole(frame.bytes(), record.final_nonce, now)
+        }
         (Carries::First(bytes), _) => {
             record.sizing.lower_limit(bytes, nonce, record.next_nonce, now)
         }

@@ -73,13 +73,13 @@ impl Sizing {
         }
     }
 
-    /// A part of `bytes` is in a block as it was first signed.
-    pub(crate) fn note_mined_whole(&mut self, bytes: usize, now: Millis) {
+    /// A part of `bytes` is in a block as it was first signed. No trial begins until the parts that were
+    /// cut are settled, since what is left of them has waited for finality once already.
+    pub(crate) fn note_mined_whole(&mut self, bytes: usize, final_nonce: u64, now: Millis) {
         let fills_the_limit = bytes >= self.limit(now) / 4 * 3;
-        if let Some(limit) =
-            self.limit.as_mut().filter(|it| fills_the_limit && it.failed_trials == 0)
-        {
-            limit.quick_doublings += 1;
+        if let Some(limit) = self.limit.as_mut().filter(|_| fills_the_limit) {
+            limit.quick_doublings +=
+                u32::from(limit.failed_trials == 0 && final_nonce >= limit.next_nonce);
         }
     }
 
@@ -144,11 +144,13 @@ mod tests {
     fn a_limit_doubles_with_each_full_part_that_lands_until_a_trial_fails() {
         let mut sizing = Sizing::default();
         sizing.lower_limit(1_000, 0, 3, 0);
-        [1_000, 1_000, 2_000].into_iter().for_each(|bytes| sizing.note_mined_whole(bytes, 0));
+        sizing.note_mined_whole(1_000, 2, 0);
+        assert_eq!(sizing.limit(0), 1_000, "a part that was cut is not settled yet");
+        [1_000, 1_000, 2_000].into_iter().for_each(|bytes| sizing.note_mined_whole(bytes, 3, 0));
         sizing.lower_limit(1_000, 2, 9, 0);
         assert_eq!(sizing.limit(0), 4_000, "a part that was in flight already is no trial");
         sizing.lower_limit(2_000, 9, 10, 0);
-        sizing.note_mined_whole(2_000, 0);
+        sizing.note_mined_whole(2_000, 10, 0);
         assert_eq!(sizing.limit(0), 2_000);
     }
 

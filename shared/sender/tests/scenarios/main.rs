@@ -3,3 +3,4 @@
 mod applying;
 mod deciding;
 mod scene;
+mod upgrading;
