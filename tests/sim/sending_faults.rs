@@ -311,6 +311,10 @@ async fn a_part_that_no_node_takes_is_displaced_and_cut_smaller() {
     let world = World::calm();
     world.lock().chain.max_tx_bytes = 40_000;
     let job = world.send(data::random(1, 100_000)).await;
+    world.blocks(1).await;
+    assert_eq!(world.status(job).await, Pending(Reason::AwaitingInclusion));
+    world.blocks(2).await;
+    assert_eq!(world.status(job).await, Pending(Reason::AwaitingFinality));
     world.settle().await;
     let view = world.view(job).await;
     assert_eq!(view.tx_hashes.len(), 4);

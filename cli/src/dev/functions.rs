@@ -60,8 +60,8 @@ pub async fn start(
             async move { notifier.deliver(event).await }
         },
     ));
-    let mut stamps = stream(&tables.state, template.trigger("NotifierFunction", "Stream")?);
-    stamps.checkpoint_only_when_empty(&servers.sqs, &servers.webhook_queue_url);
+    let mut confirmations = stream(&tables.state, template.trigger("NotifierFunction", "Stream")?);
+    confirmations.checkpoint_only_when_empty(&servers.sqs, &servers.webhook_queue_url);
     let shared = configured.clone();
     tasks.spawn(async move {
         // Reading the stream twice slows the embedded store, so that waits until there is a webhook.
@@ -69,14 +69,14 @@ pub async fn start(
             let passed = std::fs::read_to_string(&publishers_checkpoint);
             match shared.engine.tenants.has_any_webhook().await {
                 Ok(true) => break,
-                Ok(false) => {
-                    passed.iter().try_for_each(|at| write_atomically(&stamps.checkpoint, at))?
-                }
+                Ok(false) => passed
+                    .iter()
+                    .try_for_each(|at| write_atomically(&confirmations.checkpoint, at))?,
                 Err(_) => {}
             }
             tokio::time::sleep(TICK).await;
         }
-        stamps.run(|event| notifier.enqueue(event)).await
+        confirmations.run(|event| notifier.enqueue(event)).await
     });
 
     let capture = Arc::new(Capture::new(deployment.clone()));

@@ -51,17 +51,17 @@ impl Notifier {
 
     /// The stream is replayed from the first record that was not queued.
     pub async fn enqueue(&self, event: Event) -> DynamoDbEventResponse {
-        let mut stamped: Vec<_> =
+        let mut confirmed: Vec<_> =
             event.records.iter().filter_map(|record| Some((record, notice_of(record)?))).collect();
         let failed = match self
             .engine
             .tenants
-            .webhooks(stamped.iter().map(|(_, notice)| &notice.tenant).collect())
+            .webhooks(confirmed.iter().map(|(_, notice)| &notice.tenant).collect())
             .await
         {
             Ok(webhooks) => {
-                stamped.retain(|(_, notice)| webhooks.contains_key(&notice.tenant));
-                let notices: Vec<_> = stamped.iter().map(|(_, notice)| notice).collect();
+                confirmed.retain(|(_, notice)| webhooks.contains_key(&notice.tenant));
+                let notices: Vec<_> = confirmed.iter().map(|(_, notice)| notice).collect();
                 self.queue
                     .send_all(&notices, |notice| notice.tenant.to_string())
                     .await
@@ -74,7 +74,7 @@ impl Notifier {
             }
         };
         let mut response = DynamoDbEventResponse::default();
-        if let Some((record, _)) = failed.and_then(|position| stamped.get(position)) {
+        if let Some((record, _)) = failed.and_then(|position| confirmed.get(position)) {
             let mut failure = DynamoDbBatchItemFailure::default();
             failure.item_identifier = record.change.sequence_number.clone();
             response.batch_item_failures.push(failure);

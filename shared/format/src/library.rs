@@ -9,10 +9,10 @@ use crate::context::{Place, lay_out};
 use crate::stream::Stream;
 use crate::{Entry, FormatError, Frame, MAX_CONTEXT_BATCHES, MAX_CONTEXT_BYTES};
 
-const MAX_SHELF_BYTES: usize = 32 << 20;
-const MAX_SHELF_BATCHES: usize = 4_096;
+const MAX_CACHED_BYTES: usize = 32 << 20;
+const MAX_CACHED_BATCHES: usize = 4_096;
 
-struct Shelved {
+struct CachedBatch {
     stream: Bytes,
     references: Vec<Place>,
     /// Once decoded.
@@ -21,7 +21,7 @@ struct Shelved {
 
 #[derive(Default)]
 pub struct Library {
-    shelf: BTreeMap<Place, Shelved>,
+    cache: BTreeMap<Place, CachedBatch>,
     /// Successive batches tend to have the same context, or one that has only grown.
     primed: Option<(Model, Vec<Place>, Encoder)>,
 }
@@ -46,7 +46,7 @@ impl Library {
             match self.context_of(&references) {
                 Ok(Ok(context)) => break context,
                 Ok(Err(missing)) => {
-                    if let Err(error) = self.shelve(missing, fetch(missing).await?) {
+                    if let Err(error) = self.remember(missing, fetch(missing).await?) {
                         return Ok(Err(error));
                     }
                 }
@@ -59,23 +59,21 @@ impl Library {
         let entries = self.decode_context(&context).and_then(|()| self.decode(stream, &context));
         if let Some(entries) = entries.as_ref().ok().filter(|_| is_whole) {
             let (stream, body) = (Bytes::copy_from_slice(stream), Some(lay_out(entries)));
-            self.shelf.insert(place, Shelved { stream, references, body });
+            self.cache.insert(place, CachedBatch { stream, references, body });
         }
         self.tidy(&context);
         Ok(entries)
     }
 
-    fn shelve(&mut self, place: Place, calldata: Option<Bytes>) -> Result<(), FormatError> {
+    fn remember(&mut self, place: Place, calldata: Option<Bytes>) -> Result<(), FormatError> {
         let calldata = calldata.unwrap_or_default();
-        let shelved = match Frame::parse(&calldata) {
-            Ok(Frame::Whole(stream)) => references_of(stream, place).map(|references| Shelved {
-                references,
-                stream: calldata.slice_ref(stream),
-                body: None,
+        let cached = match Frame::parse(&calldata) {
+            Ok(Frame::Whole(stream)) => references_of(stream, place).map(|references| {
+                CachedBatch { references, stream: calldata.slice_ref(stream), body: None }
             }),
             _ => Err(FormatError::Damaged("it refers to what is not a whole batch of its sender")),
         };
-        let outcome = shelved.map(|shelved| drop(self.shelf.insert(place, shelved)));
+        let outcome = cached.map(|cached| drop(self.cache.insert(place, cached)));
         outcome.inspect_err(|_| self.tidy(&BTreeSet::new()))
     }
 
@@ -92,7 +90,7 @@ impl Library {
             if context.len() > MAX_CONTEXT_BATCHES {
                 return Err(FormatError::TooLarge("references"));
             }
-            let Some(batch) = self.shelf.get(&place) else { return Ok(Err(place)) };
+            let Some(batch) = self.cache.get(&place) else { return Ok(Err(place)) };
             bytes += batch.stream.len();
             if bytes > MAX_CONTEXT_BYTES {
                 return Err(FormatError::TooLarge("context"));
@@ -106,7 +104,7 @@ impl Library {
     fn decode_context(&mut self, context: &BTreeSet<Place>) -> Result<(), FormatError> {
         let mut bytes = 0;
         for place in context {
-            let batch = self.shelf.get(place).ok_or(FormatError::NeedsContext)?;
+            let batch = self.cache.get(place).ok_or(FormatError::NeedsContext)?;
             let body = match batch.body.clone() {
                 Some(body) => body,
                 None => {
@@ -120,7 +118,7 @@ impl Library {
             if bytes > MAX_CONTEXT_BYTES {
                 return Err(FormatError::TooLarge("context"));
             }
-            self.shelf.entry(*place).and_modify(|batch| batch.body = Some(body));
+            self.cache.entry(*place).and_modify(|batch| batch.body = Some(body));
         }
         Ok(())
     }
@@ -149,20 +147,21 @@ impl Library {
             None => (0, Encoder::new(model)?),
         };
         for place in &context[done..] {
-            let body = self.shelf.get(place).and_then(|batch| batch.body.as_ref());
+            let body = self.cache.get(place).and_then(|batch| batch.body.as_ref());
             encoder.write(body.ok_or(FormatError::NeedsContext)?)?;
         }
         Ok(self.primed.insert((model, context, encoder)).2.primer())
     }
 
-    /// Drops the oldest batches outside `in_use`, down to the shelf's limits.
+    /// Drops the oldest batches outside `in_use`, down to the cache's limits.
     fn tidy(&mut self, in_use: &BTreeSet<Place>) {
-        let size = |batch: &Shelved| batch.stream.len() + batch.body.as_ref().map_or(0, Bytes::len);
+        let size =
+            |batch: &CachedBatch| batch.stream.len() + batch.body.as_ref().map_or(0, Bytes::len);
         let (mut bytes, mut count) =
-            (self.shelf.values().map(size).sum::<usize>(), self.shelf.len());
-        self.shelf.retain(|place, batch| {
-            let keep =
-                in_use.contains(place) || (bytes <= MAX_SHELF_BYTES && count <= MAX_SHELF_BATCHES);
+            (self.cache.values().map(size).sum::<usize>(), self.cache.len());
+        self.cache.retain(|place, batch| {
+            let keep = in_use.contains(place)
+                || (bytes <= MAX_CACHED_BYTES && count <= MAX_CACHED_BATCHES);
             if !keep {
                 (bytes, count) = (bytes - size(batch), count - 1);
             }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use l1w_sender::Part;
+use l1w_sender::{Carries, Part};
 
 use super::Accepted;
 use crate::limits::SHARDS;
@@ -67,7 +67,7 @@ impl JobView {
         }
         let sent: Option<Vec<_>> = batch.parts().iter().map(Part::whereabouts).collect();
         let Some((members, sent)) = members.zip(sent) else {
-            return Self::of(job, Status::Pending(blocked.unwrap_or(Reason::Batching)));
+            return Self::of(job, Status::Pending(blocked.unwrap_or(why_partly_sent(batch))));
         };
         let blocks: Option<Vec<u64>> = sent.iter().map(|(_, block)| *block).collect();
         let block = blocks.and_then(|blocks| blocks.into_iter().max());
@@ -83,6 +83,17 @@ impl JobView {
             block,
             ..Self::of(job, Status::Mempool(reason))
         }
+    }
+}
+
+/// What is left of a part that was cut on its nonce is signed only once the first piece is final.
+fn why_partly_sent(batch: &Batch) -> Reason {
+    let sends = batch.signed_parts().map(|(_, send)| send);
+    let mut cut = sends.filter(|send| send.newest.carries != Carries::All);
+    match cut.next() {
+        Some(send) if send.tracking.mined.is_some() => Reason::AwaitingFinality,
+        Some(_) => Reason::AwaitingInclusion,
+        None => Reason::Batching,
     }
 }
 
