@@ -9,7 +9,7 @@ const REASONS = new Map([
   ["budget_spent", "Today’s budget cannot cover the next batch. It renews at midnight UTC."],
   ["insufficient_funds", "The lane’s balance is too low. Send funds to its address."],
   ["nodes_unreachable", "No node of this network answers. The service keeps trying."],
-  ["refused_by_nodes", "The nodes answer, but will not take this lane’s transactions. Run l1w doctor."],
+  ["refused_by_nodes", "The nodes will not take this lane’s transactions. Run l1w doctor."],
   ["paused", "Sending is paused until an operator resumes it."],
   ["awaiting_inclusion", "Sent, and waiting for a place in a block."],
   ["awaiting_finality", "In a block, and waiting for that block to become final."],
