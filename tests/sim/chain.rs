@@ -111,6 +111,7 @@ pub struct Chain {
     pub nonces_to_burn: Vec<Address>,
     /// Blocks hold a transaction of the chain's own type, so they cannot be checked against their headers.
     pub is_rollup: bool,
+    pub registry_was_misread: bool,
     pub highest_nonce_ever: BTreeMap<Address, u64>,
     minted: u64,
 }
@@ -146,6 +147,7 @@ impl Chain {
             new_balances: BTreeMap::new(),
             nonces_to_burn: Vec::new(),
             is_rollup: false,
+            registry_was_misread: false,
             highest_nonce_ever: BTreeMap::new(),
             minted: 0,
         }
@@ -253,7 +255,7 @@ impl Chain {
                 let balance = account.balance - block.fee(tx) - tx.body.value.to::<u128>();
                 block.accounts.insert(tx.from, Account { nonce: account.nonce + 1, balance });
                 block.txs.push(tx.clone());
-                if !block.registry.execute(tx) {
+                if !block.registry.execute(tx, self.registry_was_misread) {
                     block.reverted.push(tx.hash);
                 }
             }

@@ -126,6 +126,7 @@ fn answer(
     method: &str,
     params: &Value,
 ) -> Result<Value, &'static str> {
+    chain.registry_was_misread |= method == "eth_call" && node.wrong_state.is_some();
     let view = node.frozen.clone().unwrap_or_else(|| chain.view.clone());
     let block_at = |tag: &Value| match tag.as_str().unwrap() {
         "latest" | "pending" => view.blocks.last(),

@@ -15,6 +15,17 @@ fn on_both_chains() -> impl Iterator<Item = Setup> {
     [Setup::default(), Setup::bitcoin()].into_iter()
 }
 
+/// Lets a call make so many half calls of its own, and no more until it is awaited again. True if it ended.
+async fn stall_after(world: &World, hops: usize, call: &mut (impl Future + Unpin)) -> bool {
+    world.lock().hops_left = Some(1_000);
+    let mut is_done = false;
+    while !is_done && world.lock().hops_left > Some(1_000 - hops) {
+        is_done = timeout(Duration::from_millis(1), &mut *call).await.is_ok();
+    }
+    world.lock().hops_left = None;
+    is_done
+}
+
 /// A second job with equal content shows if the first one's payload is taken for forgotten, or used twice.
 #[tokio::test(start_paused = true)]
 async fn a_backup_that_holds_half_of_any_write_is_recovered() {
@@ -115,12 +126,7 @@ async fn a_worker_that_stalls_through_a_whole_recovery_seals_no_job_that_was_mat
         let worker = world.process();
         let mut work =
             std::pin::pin!(worker.work(NETWORK, &job, deadline() + Duration::from_secs(600)));
-        world.lock().hops_left = Some(1_000);
-        let mut is_done = false;
-        while !is_done && world.lock().hops_left > Some(1_000 - hops) {
-            is_done = timeout(Duration::from_millis(1), &mut work).await.is_ok();
-        }
-        world.lock().hops_left = None;
+        let is_done = stall_after(&world, hops, &mut work).await;
         world.lock().nodes[0].wrong_state = None;
         world.blocks(4).await;
         // None is needed if the worker got as far as signing the very same frame on the same nonce.
@@ -133,6 +139,23 @@ async fn a_worker_that_stalls_through_a_whole_recovery_seals_no_job_that_was_mat
         world.settle().await;
     }
     assert!((1..25).contains(&recoveries), "the stalls must span the seal");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reconciler_that_stalls_through_a_whole_recovery_does_not_halt_the_lane_again() {
+    for hops in (30..90).step_by(2) {
+        let world = World::calm();
+        world.send("in flight at the backup").await;
+        world.restore(world.backup(None)).await;
+        let reconciler = world.process();
+        let mut round = std::pin::pin!(reconciler.reconcile_once());
+        let is_done = stall_after(&world, hops, &mut round).await;
+        assert_eq!(world.recover().await, Recovery::Done { matched: 0 });
+        if !is_done {
+            round.await;
+        }
+        assert_eq!(world.lanes().await[0].record.halt, None, "{hops}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -20,15 +20,19 @@ fn words(calldata: &[u8]) -> Vec<B256> {
 }
 
 impl Registry {
-    /// False if it reverts.
-    pub fn execute(&mut self, tx: &Tx) -> bool {
+    /// False if it reverts. `was_misread` if a node has shown the registry as of another block than was asked.
+    pub fn execute(&mut self, tx: &Tx, was_misread: bool) -> bool {
         let to = *tx.body.to.to().unwrap();
         if to == tx.from || tx.body.input.is_empty() {
             return true;
         } else if to != registry::address() {
             return !std::mem::replace(&mut self.deployed, true);
         }
-        assert!(self.deployed, "a head is sent to a registry that is not there");
+        if !self.deployed {
+            // Then the call does nothing, and the publisher sends it again.
+            assert!(was_misread, "a head is sent to a registry that is not there");
+            return true;
+        }
         let [name, version, first_block, hash] = words(&tx.body.input)[..] else {
             panic!("not a call of publish")
         };

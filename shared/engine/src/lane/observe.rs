@@ -21,12 +21,8 @@ impl LaneDriver<'_> {
         let mut view = self.chain().view(&self.id.sender).await?;
         let (table, records) =
             futures::try_join!(self.engine.store.identity(), self.engine.lane_records(&self.all))?;
-        if network.table != table {
-            // A recovery may have ended since the first read, and then the lanes must not halt again.
-            network = self.engine.network_record(self.network).await?;
-        }
-        let restored_table = (network.table != table).then_some(table);
-        if restored_table.is_none() && network.first_block.is_none() {
+        let looks_restored = network.table != table;
+        if !looks_restored && network.first_block.is_none() {
             let hash = self.chain().block_hash(view.finalized).await?;
             network.first_block = hash.map(|hash| (view.finalized, hash));
             self.records().save(&mut network).await?;
@@ -36,10 +32,14 @@ impl LaneDriver<'_> {
             records.into_iter().flatten().partition(|record| record.id == self.id);
         let record = match own.into_iter().next() {
             Some(record) => record,
-            None => self.register_lane(&network, restored_table.is_some(), &view).await?,
+            None => self.register_lane(&network, looks_restored, &view).await?,
         };
         let horizon = Horizon { mined_nonce: view.mined_nonce, finalized: view.finalized };
         let stored = self.engine.read_lane(record, scope, horizon).await?;
+        if looks_restored {
+            // After the lane's last read: a recovery may have ended meanwhile, and must not be undone.
+            network = self.engine.network_record(self.network).await?;
+        }
         self.chain().follow_coins(&stored.lane.record, &mut view).await?;
 
         let policy = Policy {
@@ -47,7 +47,7 @@ impl LaneDriver<'_> {
             max_wait: self.network.max_wait,
             part_bytes: self.network.part_bytes,
             paused: network.paused,
-            restored_table,
+            restored_table: (network.table != table).then_some(table),
             another_lane_is_halted: others.iter().any(|record| record.halt.is_some()),
             first_block: network.first_block.as_ref().map(|(block, _)| *block),
         };
