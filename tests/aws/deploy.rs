@@ -3,6 +3,7 @@ use std::fs::{self, File};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
+use aws_sdk_dynamodb::types::PointInTimeRecoverySpecification;
 use axum::{Json, Router};
 use l1w_client::wire::Event;
 use l1w_tests::api::{Api, answer};
@@ -140,6 +141,10 @@ async fn the_real_template_deploys_and_takes_a_payload_to_confirmed() {
 
     // A restore, and then a deploy that names no parameter, leave the old table and the lanes as they were.
     let dynamodb = dynamo::connect(&endpoint).await;
+    // The emulator's CloudFormation ignores this setting of the template.
+    let recovery = PointInTimeRecoverySpecification::builder().point_in_time_recovery_enabled(true);
+    let backups = dynamodb.update_continuous_backups().table_name("trial-state");
+    backups.point_in_time_recovery_specification(recovery.build().unwrap()).send().await.unwrap();
     let now = jiff::Timestamp::now().to_string();
     let restore = || l1w(&["restore", "--to", &now, "--json"]);
     let restored: Value = serde_json::from_str(&stdout(restore())).unwrap();

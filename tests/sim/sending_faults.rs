@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::audit::paid;
 use crate::chain::GWEI;
+use crate::node::WrongState;
 use crate::world::{ETHER, Fate, NETWORK, Setup, World, deadline};
 
 fn with(setup: Setup) -> World {
@@ -76,6 +77,28 @@ async fn after_an_outage_of_hours_everything_goes_out_unaided_with_few_in_flight
     world.lock().nodes[0].down = false;
     world.settle().await;
     assert_eq!(world.nonces_sent()[0], 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_counts_its_pool_as_mined_puts_no_more_in_flight() {
+    let world = with(Setup { part_bytes: 8 << 10, ..Setup::default() });
+    world.lock().nodes[0].wrong_state = Some(WrongState::Pending);
+    world.send(data::random(1, MAX_PAYLOAD_BYTES)).await;
+    world.send("b").await;
+    world.round().await;
+    assert_eq!(world.lanes().await[0].record.next_nonce, MAX_IN_FLIGHT);
+    world.settle().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_gets_past_the_limit_in_flight_without_the_reconciler() {
+    let world = World::calm();
+    for number in 0..2 * MAX_IN_FLIGHT + 1 {
+        world.send(format!("job {number}")).await;
+        world.lock().mine(true);
+    }
+    assert_eq!(world.lanes().await[0].record.next_nonce, 2 * MAX_IN_FLIGHT + 1);
+    world.settle().await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -71,6 +71,11 @@ impl Situation<'_> {
         self.lane.record.next_nonce.saturating_sub(self.mined_nonce())
     }
 
+    /// Recovery relies on this limit, so a node's count may tighten it and never widen it.
+    pub(crate) fn is_at_limit_in_flight(&self) -> bool {
+        self.in_flight().max(self.lane.nonces_unproven()) >= MAX_IN_FLIGHT
+    }
+
     pub(crate) fn blocks_in(&self, window: Window) -> u64 {
         window.at(self.view.block_time)
     }
@@ -110,10 +115,15 @@ impl Situation<'_> {
             (self.restriction(), content),
             (None, _) | (_, Content::Empty) | (Some(Restriction::Paused), Content::Transfer { .. })
         );
+        let has_room = match content {
+            // It may be the witness without which no earlier nonce can be proven.
+            Content::Empty => self.in_flight() < MAX_IN_FLIGHT,
+            _ => !self.is_at_limit_in_flight(),
+        };
         is_allowed
+            && has_room
             && self.lane.is_consistent()
             && self.mined_nonce() <= self.lane.record.next_nonce
-            && self.in_flight() < MAX_IN_FLIGHT
     }
 
     /// Whether the pool holds an unknown transaction on `nonce` that may yet be mined unaided.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use l1w_records::Stored;
+use l1w_sender::limits::MAX_IN_FLIGHT;
 use l1w_sender::{Account, ChainView, NonceState, Policy};
 
 use super::stored::{Horizon, lane_row};
@@ -38,7 +39,14 @@ impl LaneDriver<'_> {
             None => self.register_lane(&network, looks_restored, &view).await?,
         };
         let horizon = Horizon { mined_nonce: view.mined_nonce, finalized: view.finalized };
-        let stored = self.engine.read_lane(record, scope, horizon).await?;
+        let mut stored = self.engine.read_lane(record, scope, horizon).await?;
+        let awaits_receipts = stored.lane.nonces_unproven() >= MAX_IN_FLIGHT
+            && stored.lane.record.next_nonce < view.mined_nonce.saturating_add(MAX_IN_FLIGHT);
+        if scope == Scope::Unsigned && awaits_receipts {
+            // A worker that has outrun the reconciler fetches them itself.
+            let record = Stored { version: stored.version, value: stored.lane.record };
+            stored = self.engine.read_lane(record, Scope::Due, horizon).await?;
+        }
         if looks_restored {
             // After the lane's last read: a recovery may have ended meanwhile, and must not be undone.
             network = self.engine.network_record(self.network).await?;

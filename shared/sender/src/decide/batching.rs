@@ -1,6 +1,6 @@
 //! When waiting jobs become a batch.
 
-use crate::limits::{ECONOMICAL_PART_BYTES, GRACE, MAX_IN_FLIGHT};
+use crate::limits::{ECONOMICAL_PART_BYTES, GRACE};
 use crate::{Action, Backlog, Reason, Restriction, Situation, Wait, age};
 
 /// The batch that a lane could send now.
@@ -45,7 +45,7 @@ pub fn next_batch(at: Situation, has_parts_queued: bool) -> Option<Action> {
 pub fn hold_back(at: Situation, backlog: Backlog, load: Load) -> Option<Wait> {
     let is_end_of_burst = Some(backlog.newest) < at.lane.record.last_seal.map(|(then, _)| then);
     match at.in_flight() {
-        MAX_IN_FLIGHT.. => Some(Wait::NextBlock),
+        _ if at.is_at_limit_in_flight() => Some(Wait::NextBlock),
         _ if load.is_full => None,
         _ if age(at.now, backlog.oldest) < at.policy.max_wait => Some(Wait::MoreJobs),
         0 => None,

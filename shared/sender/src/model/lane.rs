@@ -61,6 +61,19 @@ impl Lane {
         self.summaries.iter().filter(|(_, batch)| batch.is_open).map(|(id, batch)| (*id, batch))
     }
 
+    /// How many of the lane's latest nonces no receipt or block has shown to be used. Unlike a node's count,
+    /// this cannot take a pool for a block. It is too high while batches that are not in hand are partly mined.
+    pub fn nonces_unproven(&self) -> u64 {
+        let Some(nonces) = self.record.nonces() else { return 0 };
+        let summaries = self.summaries.values().filter(|batch| batch.signed > 0);
+        let whole = summaries.filter_map(|batch| Some(batch.mined?.0 + 1));
+        let sends = self.batches.iter().flat_map(Batch::signed_parts).map(|(_, send)| send);
+        let parts = sends.filter(|send| send.tracking.mined.is_some()).map(|send| send.nonce + 1);
+        let foreign = nonces.passed_over.last().map(|range| range.end);
+        let proven = whole.chain(parts).chain(foreign).fold(self.record.final_nonce, u64::max);
+        self.record.next_nonce.saturating_sub(proven)
+    }
+
     /// A number that changes as any search of the chain's blocks gets further.
     pub fn search_progress(&self) -> u64 {
         let foreign = self.record.nonces().and_then(|nonces| Some(nonces.foreign_search?.read_to));
