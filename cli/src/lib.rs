@@ -1,6 +1,7 @@
 //! The `l1w` command.
 
 mod args;
+mod blob_sources;
 mod commands;
 pub mod dev;
 pub mod input;
@@ -92,7 +93,7 @@ async fn run(cli: Cli) -> anyhow::Result<()> {
             operate::network(&it.target.configured().await?.engine, it.command, output).await
         }
         Command::Lane(it) => {
-            commands::lane::run(&it.target.configured().await?.engine, it.command, output).await
+            commands::lane::run(&*it.target.configured().await?, it.command, output).await
         }
         Command::Capture(it) => {
             commands::capture::run(it.target.deployment().await?, it.command, output).await

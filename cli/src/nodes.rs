@@ -3,7 +3,11 @@
 use anyhow::{Result, anyhow};
 use l1w_rpc::NodeUrl;
 
-/// Parsed apart from the other arguments, since clap's errors quote the value.
 pub fn node_urls(texts: &[String]) -> Result<Vec<NodeUrl>> {
-    texts.iter().map(|text| text.parse().map_err(|why| anyhow!("--rpc-url: {why}"))).collect()
+    urls_of("--rpc-url", texts)
+}
+
+/// Parsed apart from the other arguments, since clap's errors quote the value.
+pub fn urls_of(option: &str, texts: &[String]) -> Result<Vec<NodeUrl>> {
+    texts.iter().map(|text| text.parse().map_err(|why| anyhow!("{option}: {why}"))).collect()
 }

@@ -2,6 +2,7 @@
 //! Each measurement gets a fresh stack, on anvil with 1 s blocks and `finalized` two behind.
 
 mod baselines;
+mod blobs;
 mod datasets;
 mod gas;
 mod intake;
@@ -21,6 +22,7 @@ use crate::shapes::Input;
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Section {
     Gas,
+    Blobs,
     Speed,
     Scale,
     Intake,
@@ -82,6 +84,7 @@ async fn run(args: Args) {
     for section in args.only {
         match section {
             Section::Gas => gas::run(&inputs, args.chart.as_deref()).await,
+            Section::Blobs => blobs::run(&inputs).await,
             Section::Speed => speed::run(payloads, args.runs, &args.rows).await,
             Section::Scale => scale::run(given).await,
             Section::Datasets => datasets::run(&args.entries).await,

@@ -15,18 +15,35 @@ use serde_json::{Value, json};
 
 const OTHER_SENDER: &str = "0x70997970C51812dc3A010C7d01b50e0d17dc79C8";
 
-async fn verify(stack: &Stack, receipt: &Value, data: &[u8], sender: &str, node: &str) -> Output {
+pub async fn verify(
+    stack: &Stack,
+    receipt: &Value,
+    data: &[u8],
+    sender: &str,
+    node: &str,
+) -> Output {
     fs::write(stack.path("receipt.json"), receipt.to_string()).unwrap();
     fs::write(stack.path("data"), data).unwrap();
     stack.run(&["verify", "receipt.json", "data", "--sender", sender, "--rpc-url", node]).await
 }
 
-async fn receipt(stack: &Stack, job: &Job) -> Value {
+/// Of the receipt and data that `verify` last wrote, by the script that the docs show.
+pub async fn verify_as_the_docs_do(stack: &Stack, node: &str) -> bool {
+    let root = l1w_tests::lambda::root();
+    let script = root.join("examples/python/verify.py");
+    let docs = fs::read_to_string(root.join("docs/anchors.md")).unwrap();
+    assert!(docs.contains(&fs::read_to_string(&script).unwrap()));
+    let mut python = tokio::process::Command::new("python3");
+    python.arg(script).args([stack.path("receipt.json"), stack.path("data")]).args([SENDER, node]);
+    python.output().await.unwrap().status.success()
+}
+
+pub async fn receipt(stack: &Stack, job: &Job) -> Value {
     serde_json::from_str(&stdout(stack.run(&["receipt", &job.id.to_string()]).await)).unwrap()
 }
 
 /// Each copy has one of the value's numbers or strings changed.
-fn alterations(value: &Value) -> Vec<Value> {
+pub fn alterations(value: &Value) -> Vec<Value> {
     let with = |place: Value, changed| {
         let mut copy = value.clone();
         match place.as_str() {
@@ -91,6 +108,7 @@ async fn ten_thousand_anchors_cost_under_25_gas_each() {
             verify(&stack, &receipt(&stack, &jobs[place]).await, &lines[place], SENDER, &node.url)
                 .await,
         );
+        assert!(verify_as_the_docs_do(&stack, &node.url).await);
     }
 }
 

@@ -5,6 +5,7 @@ mod anchors;
 mod aws_account;
 mod bad_input;
 mod bitcoin_core;
+mod blobs;
 mod chaos;
 mod context;
 mod datasets;

@@ -161,7 +161,7 @@ async fn the_trigger_captures_the_listed_columns_deletes_included() {
 }
 
 #[tokio::test]
-async fn a_row_and_a_trigger_can_anchor() {
+async fn a_row_and_a_trigger_can_have_another_mode() {
     let Some((postgres, client, node, stack)) = start().await else {
         return skip("PostgreSQL is not installed");
     };
@@ -179,6 +179,15 @@ async fn a_row_and_a_trigger_can_anchor() {
             stack.api.client.receipt(row.get::<_, &str>(0).parse().unwrap()).await.unwrap();
         assert!(receipt.anchor.is_some() && receipt.sha256 == row.get::<_, &[u8]>(1));
     }
+
+    let changes = "TRUNCATE l1w_outbox; CREATE TABLE notes (id int PRIMARY KEY);
+        CREATE TRIGGER blob AFTER INSERT ON notes FOR EACH ROW EXECUTE FUNCTION l1w_blob('local', '{id}', '{id}');
+        INSERT INTO notes VALUES (1)";
+    client.batch_execute(changes).await.unwrap();
+    until("a CONFIRMED row", async || count(&client, "status = 'CONFIRMED'").await == 1).await;
+    let row = client.query_one("SELECT job_id::text FROM l1w_outbox", &[]).await.unwrap();
+    let jobs = stack.api.jobs(&[row.get::<_, &str>(0).parse().unwrap()]).await;
+    assert_eq!(jobs[0].mode, l1w_engine::Mode::Blob);
 }
 
 #[tokio::test]

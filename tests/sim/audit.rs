@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use alloy_consensus::Transaction;
 use alloy_primitives::Address;
 use bytes::Bytes;
 use futures::FutureExt;
 use l1w_engine::model::{Digest, JobId, Tenant, keys};
 use l1w_engine::{JobView, Status};
-use l1w_format::{Assembler, Entry, Kind, Library, Place};
+use l1w_format::{Assembler, Carrier, Entry, Kind, Library, Mode, Place, Root, blobs};
 use l1w_sender::Lane;
 use l1w_sender::limits::MAX_IN_FLIGHT;
 
@@ -49,11 +50,13 @@ pub struct Landed {
     pub sender: String,
     pub hash: String,
     pub frame: Bytes,
+    pub blobs: Vec<Bytes>,
 }
 
 pub struct Published {
     pub sender: String,
     tx_hashes: Vec<String>,
+    root: Option<Root>,
     pub first_block: u64,
     pub last_block: u64,
     pub payloads: Vec<Entry>,
@@ -89,7 +92,7 @@ impl Audit {
     fn published(&mut self, frames: &[Landed], finalized: u64) -> Vec<Published> {
         let mut assemblers: BTreeMap<&str, Assembler<String>> = BTreeMap::new();
         let mut published = Vec::new();
-        for Landed { place, sender, hash, frame } in frames {
+        for Landed { place, sender, hash, frame, blobs } in frames {
             let pushed = assemblers.entry(sender).or_default().push(frame, hash.clone());
             let Some(whole) = pushed.expect("a part is on chain twice") else { continue };
             let fetch = async |at: Place| {
@@ -99,12 +102,14 @@ impl Audit {
                 Ok::<_, ()>(earlier.map(|earlier| earlier.frame.clone()))
             };
             let decode = || {
-                let (mut library, place) = (Library::default(), *place);
-                let entries = library
-                    .open(&whole.stream, place, false, fetch)
-                    .now_or_never()
-                    .unwrap()
-                    .unwrap();
+                let entries = match whole.root {
+                    Some(Root::Blobs(root)) => blobs::open(blobs, root),
+                    _ => Library::default()
+                        .open(&whole, *place, fetch)
+                        .now_or_never()
+                        .unwrap()
+                        .unwrap(),
+                };
                 entries.expect("a batch cannot be read")
             };
             let payloads = self.decoded.entry(whole.origins.clone()).or_insert_with(decode).clone();
@@ -113,6 +118,7 @@ impl Audit {
                 sender: sender.clone(),
                 first_block: first.place.block,
                 tx_hashes: whole.origins,
+                root: whole.root,
                 last_block: place.block,
                 payloads,
             });
@@ -222,6 +228,9 @@ impl World {
                 batch.expect("CONFIRMED cites a transaction that is not on the canonical chain");
             assert_eq!(view.block, Some(batch.last_block), "CONFIRMED cites the wrong block");
             assert!(batch.last_block <= finalized, "CONFIRMED before finality");
+            let is_in_blobs = matches!(batch.root, Some(Root::Blobs(_)));
+            assert_eq!(view.carrier == Some(Carrier::Blob), is_in_blobs, "the carrier is wrong");
+            assert!(view.mode == Mode::Blob || !is_in_blobs, "lasting bytes are in a blob");
             let cited = &batch.payloads[view.index.unwrap()];
             assert!(
                 audit
@@ -245,6 +254,10 @@ impl World {
         bitcoin.check_prices(caps.fee_cap);
         for tx in chain.seen.iter().filter(|tx| tx.by_engine) {
             assert!(tx.body.max_fee_per_gas <= caps.fee_cap, "a fee is above the cap");
+            assert!(
+                tx.signed.max_fee_per_blob_gas() <= Some(caps.fee_cap),
+                "a blob fee is above the cap"
+            );
             let mined = chain.highest_nonce_ever.get(&tx.from).copied().unwrap_or(0);
             assert!(tx.body.nonce < mined + MAX_IN_FLIGHT, "too many transactions are in flight");
         }
@@ -328,7 +341,20 @@ impl World {
         }
         self.check().await;
         self.check_anchors().await;
+        self.check_receipts_of_blobs().await;
         self.check_published_keys().await;
+    }
+
+    async fn check_receipts_of_blobs(&self) {
+        let published = self.lock().published();
+        let mut confirmed = self.lock().audit.confirmed.clone();
+        confirmed.retain(|_, view| view.carrier == Some(Carrier::Blob));
+        // Each receipt reads its whole batch's leaves.
+        for id in confirmed.keys().step_by(confirmed.len() / 8 + 1) {
+            let (tenant, payload) = self.lock().audit.jobs[id].clone();
+            let receipt = self.auditor.receipt(&tenant, *id).await.unwrap().unwrap();
+            assert!(receipt.sha256 == Digest::of(&payload).0 && has_its_root(&receipt, &published));
+        }
     }
 
     /// Each has a receipt that the chain bears out, and is under no other root.
@@ -340,9 +366,7 @@ impl World {
                 assert!(self.lock().audit.cancelled.contains(&id), "an anchor is lost");
                 continue;
             };
-            let hashes: Vec<_> = receipt.transactions.iter().map(|tx| tx.hash.clone()).collect();
-            let batch = published.iter().find(|batch| batch.tx_hashes == hashes).unwrap();
-            assert!(receipt.sha256 == digest && receipt.is_borne_out_by(&batch.payloads));
+            assert!(receipt.sha256 == digest && has_its_root(&receipt, &published));
             confirmed += 1;
         }
         let roots = published
@@ -354,6 +378,12 @@ impl World {
         let on_chain: usize = leaves.into_iter().map(|leaves| leaves.unwrap().len() / 32).sum();
         assert_eq!(on_chain, confirmed, "an anchor is on chain twice");
     }
+}
+
+fn has_its_root(receipt: &l1w_format::receipt::Receipt, published: &[Published]) -> bool {
+    let [cited] = &receipt.transactions[..] else { return false };
+    let batch = published.iter().find(|batch| batch.tx_hashes[0] == cited.hash);
+    batch.is_some_and(|batch| batch.root.is_some() && batch.root == receipt.root())
 }
 
 pub fn paid(chain: &Chain, sender: Address) -> u128 {

@@ -29,13 +29,28 @@ pub struct Finality {
 pub struct Tx {
     pub hash: B256,
     pub from: Address,
+    /// The fields that both sorts have.
     pub body: TxEip1559,
+    /// Without a sidecar.
     pub signed: TxEnvelope,
+    pub blobs: Vec<bytes::Bytes>,
     /// False for one that the key's holder made by other means.
     pub by_engine: bool,
 }
 
 impl Tx {
+    pub fn blob_gas(&self) -> u64 {
+        self.signed.blob_gas_used().unwrap_or(0)
+    }
+
+    fn worst_cost(&self) -> u128 {
+        let for_blobs =
+            u128::from(self.blob_gas()) * self.signed.max_fee_per_blob_gas().unwrap_or(0);
+        u128::from(self.body.gas_limit) * self.body.max_fee_per_gas
+            + for_blobs
+            + self.body.value.to::<u128>()
+    }
+
     pub fn is_frame(&self) -> bool {
         self.by_engine && self.body.to == self.from.into() && !self.body.input.is_empty()
     }
@@ -52,6 +67,7 @@ pub struct Block {
     pub hash: B256,
     pub header: Header,
     pub base_fee: u128,
+    pub blob_fee: u128,
     pub txs: Vec<Arc<Tx>>,
     /// Another account's transaction, whose EIP-7702 authorizations take lanes' nonces. It comes last.
     pub sponsor: Option<TxEnvelope>,
@@ -73,7 +89,7 @@ impl Block {
 
     pub fn fee(&self, tx: &Tx) -> u128 {
         let (gas, price) = self.gas_and_price(tx);
-        u128::from(gas) * price + self.l1_fee(tx)
+        u128::from(gas) * price + u128::from(tx.blob_gas()) * self.blob_fee + self.l1_fee(tx)
     }
 
     pub fn account(&self, address: Address) -> Account {
@@ -103,6 +119,11 @@ pub struct Chain {
     pub seen: Vec<Arc<Tx>>,
     pub finality: Finality,
     pub base_fee: u128,
+    pub blob_fee: u128,
+    /// Nodes answer blob transactions so, and no pool takes them.
+    pub answer_to_blobs: Option<Result<(), &'static str>>,
+    /// Pools take a transaction with more blobs than this, and no block does.
+    pub max_mined_blobs: usize,
     /// The least tip that gets mined; nodes go on quoting their usual one.
     pub least_tip: u128,
     pub max_tx_bytes: usize,
@@ -133,6 +154,7 @@ impl Chain {
             hash: B256::ZERO,
             header: Header { base_fee_per_gas: Some(GWEI as u64), ..Header::default() },
             base_fee: GWEI,
+            blob_fee: 1,
             txs: Vec::new(),
             sponsor: None,
             accounts,
@@ -146,6 +168,9 @@ impl Chain {
             pool: BTreeMap::new(),
             seen: Vec::new(),
             base_fee: GWEI,
+            blob_fee: GWEI / 16,
+            answer_to_blobs: None,
+            max_mined_blobs: usize::MAX,
             finality: Finality { lag: FINALITY_BLOCKS, jump: 1, block_time: None },
             least_tip: 0,
             max_mined_bytes: usize::MAX,
@@ -171,7 +196,10 @@ impl Chain {
     }
 
     pub fn submit(&mut self, tx: Arc<Tx>, size: usize) -> Result<(), &'static str> {
-        pool_rules::check_alone(&tx.body, size, self.max_tx_bytes)?;
+        if let Some(answer) = self.answer_to_blobs.filter(|_| !tx.blobs.is_empty()) {
+            return answer;
+        }
+        pool_rules::check_alone(&tx.signed, size, self.max_tx_bytes)?;
         if tx.body.gas_limit < floor_gas(&tx.body.input) + self.extra_gas {
             return Err("intrinsic gas too low");
         }
@@ -187,17 +215,28 @@ impl Chain {
         if tx.body.nonce < account.nonce {
             return Err("nonce too low");
         }
-        if account.balance < worst_cost(&tx.body) {
+        if account.balance < tx.worst_cost() {
             return Err("insufficient funds for gas * price + value");
         }
-        if let Some(old) = self.pool.get(&(tx.from, tx.body.nonce)) {
-            if old.hash == tx.hash {
-                return Err("already known");
-            }
-            pool_rules::check_replacement(&old.body, &tx.body)?;
-        }
+        let old = self.pool.get(&(tx.from, tx.body.nonce));
+        old.is_none_or(|old| old.hash != tx.hash).ok_or("already known")?;
+        let pooled = self.pool.range((tx.from, account.nonce)..=(tx.from, u64::MAX));
+        pool_rules::check_beside(
+            &Vec::from_iter(pooled.map(|(_, it)| &it.signed)),
+            account.nonce,
+            &tx.signed,
+        )?;
+        old.map_or(Ok(()), |old| pool_rules::check_replacement(&old.signed, &tx.signed))?;
         self.pool.insert((tx.from, tx.body.nonce), tx);
         Ok(())
+    }
+
+    /// It reaches the pool by no node's rules, and pushes out its sender's transactions of the other sort.
+    pub fn force_into_pool(&mut self, tx: Arc<Tx>) {
+        self.pool.retain(|(from, _), other| {
+            *from != tx.from || other.blobs.is_empty() == tx.blobs.is_empty()
+        });
+        self.pool.insert((tx.from, tx.body.nonce), tx);
     }
 
     /// The key's holder sends a transaction of their own, which wins the next nonce.
@@ -213,9 +252,16 @@ impl Chain {
             ..TxEip1559::default()
         };
         let signed = TxEnvelope::from(body.clone().into_signed(self.mint_signature()));
-        let tx = Arc::new(Tx { hash: *signed.tx_hash(), from, body, signed, by_engine: false });
+        let tx = Arc::new(Tx {
+            hash: *signed.tx_hash(),
+            from,
+            body,
+            signed,
+            blobs: Vec::new(),
+            by_engine: false,
+        });
         self.seen.push(tx.clone());
-        self.pool.insert((from, nonce), tx);
+        self.force_into_pool(tx);
     }
 
     pub fn mine(&mut self, include_pool: bool) {
@@ -250,6 +296,7 @@ impl Chain {
             hash: B256::ZERO,
             header,
             base_fee: self.base_fee,
+            blob_fee: self.blob_fee,
             txs: Vec::new(),
             sponsor,
             accounts,
@@ -262,8 +309,10 @@ impl Chain {
             let tip = tx.body.effective_tip_per_gas(self.base_fee as u64);
             if tx.body.nonce == account.nonce
                 && tip >= Some(self.least_tip)
-                && account.balance >= worst_cost(&tx.body) + block.l1_fee(tx)
+                && account.balance >= tx.worst_cost() + block.l1_fee(tx)
                 && tx.body.input.len() <= self.max_mined_bytes
+                && tx.blobs.len() <= self.max_mined_blobs
+                && tx.signed.max_fee_per_blob_gas().is_none_or(|fee| fee >= self.blob_fee)
             {
                 let balance = account.balance - block.fee(tx) - tx.body.value.to::<u128>();
                 block.accounts.insert(tx.from, Account { nonce: account.nonce + 1, balance });
@@ -303,6 +352,7 @@ impl Chain {
                 sender: tx.from.to_string(),
                 hash: tx.hash.to_string(),
                 frame: tx.body.input.0.clone(),
+                blobs: tx.blobs.clone(),
             });
         landed.collect()
     }
@@ -317,8 +367,4 @@ fn authorization(signer: Address, nonce: u64) -> SignedAuthorization {
     let unsigned = Authorization { chain_id: Default::default(), address: Address::ZERO, nonce };
     let signature = key.sign_prehash_recoverable(&unsigned.signature_hash()[..]).unwrap();
     unsigned.into_signed(signature.into())
-}
-
-fn worst_cost(tx: &TxEip1559) -> u128 {
-    u128::from(tx.gas_limit) * tx.max_fee_per_gas + tx.value.to::<u128>()
 }

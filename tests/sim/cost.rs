@@ -21,9 +21,11 @@ enum Keys {
 async fn units(keys: Keys, jobs: usize, in_a_request: usize) -> Units {
     let (world, tenant) = (World::calm(), Tenant::default());
     world.round().await;
-    let submission = |number: usize| Submission {
-        key: (keys == Keys::OnEachItem).then(|| format!("{number:036}")),
-        entry: Entry::plain(format!("{:141}", str::from_utf8(&data::ledger_row(number)).unwrap())),
+    let submission = |number: usize| {
+        Submission::new(
+            (keys == Keys::OnEachItem).then(|| format!("{number:036}")),
+            Entry::plain(format!("{:141}", str::from_utf8(&data::ledger_row(number)).unwrap())),
+        )
     };
     world.lock().meter = Some(Units::default());
     let mut accepted = Vec::new();

@@ -24,7 +24,7 @@ async fn an_intake_that_dies_at_any_step_embeds_a_retried_key_once() {
         world.lock().hops_left = None;
         world.engine.accept(&tenant, NETWORK, &request).await.unwrap();
 
-        let other = Submission { key: Some("key".into()), entry: Entry::plain("other bytes") };
+        let other = Submission::new(Some("key".into()), Entry::plain("other bytes"));
         let conflict = world.engine.accept(&tenant, NETWORK, &[other]).await.err();
         assert_eq!(conflict, Some(Rejection::Item(0, Refusal::KeyReused)));
         world.settle().await;

@@ -2,6 +2,7 @@
 
 mod audit;
 mod bitcoin;
+mod blobs;
 mod chain;
 mod cost;
 mod dataset_audit;

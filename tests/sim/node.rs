@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use alloy_consensus::TxEnvelope;
+use alloy_consensus::transaction::SignerRecoverable;
+use alloy_consensus::{Signed, Transaction, TxEip1559, TxEnvelope};
 use alloy_eips::eip2718::Decodable2718;
 use alloy_primitives::{Address, B256, Bytes, Signature, U64, U128, U256, keccak256};
 use async_trait::async_trait;
@@ -88,7 +89,7 @@ impl Transport for ModelNode {
             if let Some(written) =
                 state.batches_written.as_ref().filter(|_| method == "eth_sendRawTransaction")
             {
-                let hash = keccak256(parse::<Bytes>(&request["params"][0])).to_string();
+                let hash = hash_of(&parse::<Bytes>(&request["params"][0])).to_string();
                 assert!(
                     written.contains(&hash),
                     "a signature left its process before it was stored"
@@ -130,7 +131,9 @@ fn answer(
     if method == "eth_sendRawTransaction" {
         node.send_error.map_or(Ok(()), Err)?;
         let raw: Bytes = parse(&params[0]);
-        let known = chain.seen.iter().find(|tx| tx.hash == keccak256(&raw)).cloned();
+        let hash = hash_of(&raw);
+        // A sidecar is not covered by the hash, so it is checked each time.
+        let known = chain.seen.iter().find(|tx| tx.hash == hash && tx.blobs.is_empty()).cloned();
         let tx = known.unwrap_or_else(|| decode(&raw));
         return chain.submit(tx.clone(), raw.len()).map(|()| json!(tx.hash));
     }
@@ -165,6 +168,7 @@ fn answer(
         "eth_chainId" => json!(U64::from(CHAIN_ID + u64::from(node.wrong_chain))),
         "eth_blockNumber" => json!(U64::from(view.head().number)),
         "eth_maxPriorityFeePerGas" => json!(U128::from(GWEI / 10)),
+        "eth_blobBaseFee" => json!(U128::from(chain.blob_fee)),
         "eth_getBalance" => json!(U128::from(account()?.balance)),
         "eth_getTransactionCount" => {
             let (address, mut nonce): (Address, _) = (parse(&params[0]), account()?.nonce);
@@ -234,15 +238,52 @@ fn ecrecover(input: &[u8]) -> Vec<u8> {
     signer.map_or(Vec::new(), |signer| signer.into_word().to_vec())
 }
 
+fn hash_of(raw: &[u8]) -> B256 {
+    *TxEnvelope::decode_2718_exact(raw).unwrap().tx_hash()
+}
+
+/// Real proofs take a fifth of a second for each blob, so here the commitment is a hash. That of a blob of
+/// zeros is the real one.
+pub fn prove_by_hash(blob: &[u8]) -> l1w_engine::Result<Vec<u8>> {
+    let mut proofs = vec![0; l1w_engine::ports::PROOF_BYTES];
+    match blob == [0; l1w_format::blobs::BLOB_BYTES] {
+        true => proofs[0] = 0xC0,
+        false => proofs[..32].copy_from_slice(&l1w_chain::Digest::of(blob).0),
+    }
+    Ok(proofs)
+}
+
 fn decode(raw: &[u8]) -> Arc<Tx> {
-    let TxEnvelope::Eip1559(signed) = TxEnvelope::decode_2718_exact(raw).unwrap() else {
-        panic!("not EIP-1559")
+    let (signed, blobs): (TxEnvelope, _) = match TxEnvelope::decode_2718_exact(raw).unwrap() {
+        TxEnvelope::Eip1559(signed) => (signed.into(), Vec::new()),
+        TxEnvelope::Eip4844(signed) => {
+            let (tx, signature, hash) = signed.into_parts();
+            let sidecar = tx.sidecar().and_then(|it| it.as_eip7594()).expect("no cell proofs");
+            assert_eq!(sidecar.cell_proofs.len(), 128 * sidecar.blobs.len());
+            assert!(sidecar.versioned_hashes().eq(tx.tx().blob_versioned_hashes.iter().copied()));
+            let commitments =
+                sidecar.blobs.iter().map(|blob| prove_by_hash(&blob[..]).unwrap()[..48].to_vec());
+            assert!(commitments.eq(sidecar.commitments.iter().map(|it| it.to_vec())));
+            let blobs = sidecar.blobs.iter().map(|blob| blob.to_vec().into()).collect();
+            (Signed::new_unchecked(tx.tx().clone(), signature, hash).into(), blobs)
+        }
+        _ => panic!("neither EIP-1559 nor EIP-4844"),
     };
-    assert_eq!(signed.tx().chain_id, CHAIN_ID);
+    assert_eq!(signed.chain_id(), Some(CHAIN_ID));
     assert!(signed.signature().normalize_s().is_none(), "nodes refuse a high s");
-    let from = signed.recover_signer().unwrap();
-    let (body, signed) = (signed.tx().clone(), signed.into());
-    Arc::new(Tx { hash: keccak256(raw), from, body, signed, by_engine: true })
+    let body = TxEip1559 {
+        chain_id: CHAIN_ID,
+        nonce: signed.nonce(),
+        gas_limit: signed.gas_limit(),
+        max_fee_per_gas: signed.max_fee_per_gas(),
+        max_priority_fee_per_gas: signed.priority_fee_or_price(),
+        to: signed.kind(),
+        value: signed.value(),
+        input: signed.input().clone(),
+        ..TxEip1559::default()
+    };
+    let (hash, from) = (*signed.tx_hash(), signed.recover_signer().unwrap());
+    Arc::new(Tx { hash, from, body, signed, blobs, by_engine: true })
 }
 
 fn block_json<'a>(
@@ -270,6 +311,7 @@ fn receipt_json(block: &Block, hash: B256) -> Option<Value> {
         "transactionHash": hash, "transactionIndex": U64::from(position), "status": U64::from(!block.reverted.contains(&hash)),
         "blockNumber": U64::from(block.number), "blockHash": block.hash,
         "gasUsed": U64::from(gas), "effectiveGasPrice": U128::from(price),
+        "blobGasUsed": U64::from(block.txs[position].blob_gas()), "blobGasPrice": U128::from(block.blob_fee),
         "l1Fee": U128::from(block.l1_fee(&block.txs[position])),
     }))
 }

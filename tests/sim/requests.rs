@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use crate::world::{NETWORK, Setup, World, deadline};
 
 fn unannounced(key: &str, payload: &str) -> Submission {
-    Submission { key: Some(key.into()), entry: Entry::plain(payload.to_owned()) }
+    Submission::new(Some(key.into()), Entry::plain(payload.to_owned()))
 }
 
 pub fn ids(accepted: &[Accepted]) -> Vec<JobId> {
@@ -40,7 +40,7 @@ impl World {
         numbers: std::ops::Range<usize>,
     ) -> Result<Vec<Accepted>, Rejection> {
         let entries = numbers.map(|number| Entry::plain(data::ledger_row(number)));
-        let submissions: Vec<_> = entries.map(|entry| Submission { key: None, entry }).collect();
+        let submissions: Vec<_> = entries.map(|entry| Submission::new(None, entry)).collect();
         let (tenant, scoping) = (Tenant::default(), Scoping { source: None, key: Some(key) });
         let accepted = self.auditor.accept_scoped(&tenant, scoping, NETWORK, &submissions).await?;
         for (one, submission) in accepted.iter().zip(submissions) {
@@ -146,7 +146,7 @@ async fn one_key_guards_a_whole_request() {
         world.submit_whole("200", 0..1).await.err(),
         Some(Rejection::Key(Refusal::KeyReused))
     );
-    mixed.push(Submission { key: None, entry: Entry::plain("no key") });
+    mixed.push(Submission::new(None, Entry::plain("no key")));
     let scoping = Scoping { source: Some(Source::named("s")), key: Some("mixed") };
     let send =
         async || world.auditor.accept_scoped(&tenant, scoping, NETWORK, &mixed).await.unwrap();
@@ -184,8 +184,7 @@ async fn one_job_behind_another_tenants_flood_goes_in_the_next_batch() {
     {
         let world = World::new(0, Setup { part_bytes: 9_000, ..Setup::default() });
         let [busy, other] = names.map(|name| name.parse::<Tenant>().unwrap());
-        let flood = (0..jobs)
-            .map(|it| Submission { key: None, entry: Entry::plain(data::random(it, size)) });
+        let flood = (0..jobs).map(|it| Submission::new(None, Entry::plain(data::random(it, size))));
         for request in Vec::from_iter(flood).chunks(each) {
             world.submit(&busy, request).await;
         }

@@ -47,6 +47,16 @@ impl World {
         tokio::time::sleep(Duration::from_secs(60)).await;
     }
 
+    /// `earlier` is what the table of blobs held.
+    pub fn roll_blobs_back_to(&self, earlier: &Value) {
+        for item in self.items_of(&tables().blobs).as_array().unwrap() {
+            if !earlier.as_array().unwrap().contains(item) {
+                let delete = json!({"TableName": tables().blobs, "Key": {"pk": item["pk"]}});
+                self.lock().database.delete_item(serde_json::from_value(delete).unwrap()).unwrap();
+            }
+        }
+    }
+
     /// Does what DynamoDB's TTL does, and says how many blobs went.
     pub fn delete_expired_blobs(&self) -> usize {
         let (now, table) = (self.shared.now() / 1_000, tables().blobs);

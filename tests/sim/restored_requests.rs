@@ -160,17 +160,11 @@ async fn with_every_table_rolled_back_a_repeated_job_is_found_by_its_content() {
     let before =
         world.auditor.status(&tenant, &ids(&world.submit(&tenant, &rows).await)).await.unwrap();
 
-    for item in world.items_of(&tables().blobs).as_array().unwrap() {
-        if !blobs.as_array().unwrap().contains(item) {
-            let delete =
-                serde_json::json!({"TableName": tables().blobs, "Key": {"pk": item["pk"]}});
-            world.lock().database.delete_item(serde_json::from_value(delete).unwrap()).unwrap();
-        }
-    }
+    world.roll_blobs_back_to(&blobs);
     let again = Backup { items: backup.items.clone() };
     world.restore(backup).await;
     let jobs = ids(&world.submit(&tenant, &rows).await);
-    world.submit(&tenant, &[Submission { key: None, entry: Entry::plain("new") }]).await;
+    world.submit(&tenant, &[Submission::new(None, Entry::plain("new"))]).await;
     assert_eq!(world.recover().await, Recovery::Done { matched: 3 });
     let after = world.auditor.status(&tenant, &jobs).await.unwrap();
     let place =
@@ -190,8 +184,7 @@ async fn a_key_that_two_sources_share_guards_both_after_a_restore() {
             (world_and_backup(Setup::default()).await, Tenant::default());
         let send = async |source: &str| {
             let scoping = Scoping { source: Some(Source::named(source)), key: None };
-            let submission =
-                Submission { key: Some("1".into()), entry: Entry::plain(source.to_owned()) };
+            let submission = Submission::new(Some("1".into()), Entry::plain(source.to_owned()));
             world.lock().audit.expect(&tenant, JobId::of_own(source), source.to_owned().into());
             world
                 .auditor

@@ -225,7 +225,7 @@ async fn incompressible_records_fill_a_transaction_and_one_that_never_fits_is_re
     let sizes: Vec<_> = world.lock().chain.mined().map(|(_, tx)| tx.body.input.len()).collect();
     assert!(sizes.len() == 2 && sizes[0] > 124_000, "{sizes:?}");
 
-    let too_large = Submission { key: None, entry: Entry::plain(vec![0; MAX_PAYLOAD_BYTES + 1]) };
+    let too_large = Submission::new(None, Entry::plain(vec![0; MAX_PAYLOAD_BYTES + 1]));
     let refusal = world.engine.accept(&Tenant::default(), NETWORK, &[too_large]).await.err();
     assert_eq!(refusal, Some(Rejection::Item(0, Refusal::TooLarge(MAX_PAYLOAD_BYTES + 1))));
 }
@@ -253,10 +253,10 @@ async fn signatures_with_a_high_s_or_leading_zeros_recover_to_the_lane() {
     let fees = Fees { max_fee: GWEI, tip: 1 };
     let (mut short_r, mut short_s) = (false, false);
     for nonce in 0..10_000 {
-        let envelope = Envelope { nonce, gas_limit: 21_000, fees };
+        let envelope = Envelope { nonce, gas_limit: 21_000, fees, blobs: None };
         let (signed, _) = network
             .chain
-            .sign(&*network.lanes[0].signer, &sender, envelope, &call, None)
+            .sign(&*network.lanes[0].signer, &sender, envelope, &call, &[], None)
             .await
             .unwrap();
         let attempt = Attempt {
@@ -273,6 +273,7 @@ async fn signatures_with_a_high_s_or_leading_zeros_recover_to_the_lane() {
             .broadcast(
                 &SendState::new(attempt, None, 0),
                 &call,
+                &[],
                 l1w_engine::ports::Reach::FirstToAnswer,
             )
             .await

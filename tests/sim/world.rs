@@ -25,7 +25,7 @@ use uuid::Uuid;
 
 use crate::audit::Audit;
 use crate::chain::{Account, CHAIN_ID, Chain, GWEI};
-use crate::node::{ModelNode, NodeState};
+use crate::node::{ModelNode, NodeState, prove_by_hash};
 use crate::{bitcoin, dynamo};
 
 pub const NETWORK: &str = "sim";
@@ -374,7 +374,7 @@ impl World {
     ) -> (JobId, Submission) {
         let id = JobId::from_key(tenant, &key);
         self.lock().audit.expect(tenant, id, payload.clone());
-        (id, Submission { key: Some(key), entry: Entry::plain(payload) })
+        (id, Submission::new(Some(key), Entry::plain(payload)))
     }
 
     pub async fn accept(&self, payload: impl Into<Bytes>) -> JobId {
@@ -457,7 +457,8 @@ fn build(world: &Shared, setup: Setup, reliable: bool, skew: i64) -> Process {
     } else {
         let l1_fee = if setup.has_l1_fee { L1Fee::OpStack } else { L1Fee::None };
         let nodes = Nodes::new(nodes, Some(chain_id), setup.block_time);
-        let chain = Arc::new(EvmChain::new(nodes, chain_id, l1_fee, DataPrice::PRAGUE));
+        let chain = EvmChain::new(nodes, chain_id, l1_fee, DataPrice::PRAGUE);
+        let chain = Arc::new(chain.with_prover(prove_by_hash));
         registries.insert(NETWORK.into(), chain.clone());
         chain
     };

@@ -124,12 +124,13 @@ impl Bitcoind {
                     frames.iter().find(|earlier| earlier.0 == at).map(|earlier| earlier.2.clone()),
                 )
             };
-            let entries = library
-                .open(&whole.stream, *place, whole.origins.len() == 1, fetch)
-                .await
-                .unwrap()
-                .unwrap();
-            batches.push(OnChain { tx_hashes: whole.origins, block: place.block, entries });
+            let entries = library.open(&whole, *place, fetch).await.unwrap().unwrap();
+            batches.push(OnChain {
+                blobs: Vec::new(),
+                tx_hashes: whole.origins,
+                block: place.block,
+                entries,
+            });
         }
         batches
     }

@@ -6,12 +6,13 @@ use bytes::Bytes;
 use ethers_core::types::Address;
 use ethers_providers::{Http, Middleware, Provider};
 use l1w_client::wire::Job;
-use l1w_format::{Assembler, Entry, Library, Place, is_frame};
+use l1w_format::{Assembler, Entry, Library, Place, Root, blobs, is_frame};
 
 pub struct OnChain {
     pub tx_hashes: Vec<String>,
     pub block: u64,
     pub entries: Vec<Entry>,
+    pub blobs: Vec<Bytes>,
 }
 
 /// Every batch of `sender`, in order.
@@ -24,10 +25,18 @@ pub async fn batches(provider: &Provider<Http>, sender: &str) -> Vec<OnChain> {
             if tx.from != sender || !is_frame(&tx.input) {
                 continue;
             }
-            assert_eq!(
-                (tx.recover_from().unwrap(), tx.to, tx.value),
-                (sender, Some(sender), 0.into())
-            );
+            assert_eq!((tx.to, tx.value), (Some(sender), 0.into()));
+            let mut blobs = Vec::new();
+            // ethers cannot hash a blob transaction.
+            match tx.other.get("blobVersionedHashes").and_then(|hashes| hashes.as_array()) {
+                None => assert_eq!(tx.recover_from().unwrap(), sender),
+                Some(hashes) => {
+                    for hash in hashes {
+                        let blob = provider.request("anvil_getBlobByHash", [hash]).await;
+                        blobs.push(blob.map(|blob: ethers_core::types::Bytes| blob.0).unwrap());
+                    }
+                }
+            }
             if let Some(whole) = assembler.push(&tx.input, format!("{:?}", tx.hash)).unwrap() {
                 let fetch = async |at: Place| {
                     let earlier = provider
@@ -37,12 +46,12 @@ pub async fn batches(provider: &Provider<Http>, sender: &str) -> Vec<OnChain> {
                 };
                 let place =
                     Place { block: number, position: tx.transaction_index.unwrap().as_u64() };
-                let entries = library
-                    .open(&whole.stream, place, whole.origins.len() == 1, fetch)
-                    .await
-                    .unwrap()
-                    .unwrap();
-                batches.push(OnChain { tx_hashes: whole.origins, block: number, entries });
+                let entries = match whole.root {
+                    Some(Root::Blobs(root)) => blobs::open(&blobs, root),
+                    _ => library.open(&whole, place, fetch).await.unwrap(),
+                };
+                let (tx_hashes, entries) = (whole.origins, entries.unwrap());
+                batches.push(OnChain { tx_hashes, block: number, entries, blobs });
             }
         }
     }

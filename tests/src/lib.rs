@@ -1,6 +1,7 @@
 //! What the simulation and the end-to-end tests share.
 
 pub mod api;
+pub mod beacon;
 pub mod bitcoind;
 pub mod chain_reader;
 pub mod data;

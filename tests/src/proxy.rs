@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use crate::plan::Plan;
-use crate::pool_rules::{MAX_TX_BYTES, check_alone, check_replacement};
+use crate::pool_rules::{MAX_TX_BYTES, check_alone, check_beside, check_replacement};
 
 #[derive(Default)]
 pub struct Controls {
@@ -28,6 +28,12 @@ pub struct Controls {
     pub is_glamsterdam: bool,
     /// What an OP Stack chain's operator charges for each transaction. Its L1 fee is zero.
     pub operator_fee: Option<u128>,
+    /// Quoted in place of the node's.
+    pub blob_fee: Option<u128>,
+    /// The quoted blob fee is a sixteenth of the base fee.
+    pub is_blob_fee_at_floor: bool,
+    /// Plain transactions are refused, as if the pool held a blob transaction of their sender.
+    pub is_reserved_for_blobs: bool,
     /// Leaves the pool's rules to the node.
     pub lenient: bool,
     /// Transactions of more bytes than this are refused, in these words.
@@ -134,13 +140,36 @@ impl Inner {
         if self.controls().swallows_over.is_some_and(|most| raw.len() > most) {
             return Ok(json!({"jsonrpc": "2.0", "result": tx.hash()}));
         }
-        let earlier = self.controls().pool.get(&slot).cloned();
-        if let Some(earlier) = earlier {
-            let found = self.forward("eth_getTransactionByHash", &json!([earlier.hash()])).await;
-            if found["result"].is_object() && found["result"]["blockNumber"].is_null() {
-                (earlier.hash() != tx.hash()).ok_or("already known")?;
-                check_replacement(&earlier, &tx)?;
+        (tx.is_eip4844() || !self.controls().is_reserved_for_blobs)
+            .ok_or("address already reserved")?;
+        let count =
+            self.forward("eth_getTransactionCount", &json!([slot.0, "latest"])).await["result"]
+                .take();
+        let next_nonce = serde_json::from_value::<U64>(count).unwrap_or_default().to();
+        let mut pooled = Vec::from_iter(
+            self.controls()
+                .pool
+                .range((slot.0, next_nonce)..=(slot.0, u64::MAX))
+                .map(|(_, tx)| tx.clone()),
+        );
+        // Plain transactions matter to each other only on one nonce.
+        pooled.retain(|other| tx.is_eip4844() || other.is_eip4844() || other.nonce() == slot.1);
+        let (mut held, mut next_nonce) = (Vec::new(), next_nonce);
+        for other in &pooled {
+            let found = self.forward("eth_getTransactionByHash", &json!([other.hash()])).await;
+            match &found["result"] {
+                Value::Null => {}
+                known if known["blockNumber"].is_null() => held.push(other),
+                _ => next_nonce = other.nonce() + 1,
             }
+        }
+        held.retain(|other| TxEnvelope::nonce(other) >= next_nonce);
+        if slot.1 >= next_nonce {
+            check_beside(&held, next_nonce, &tx)?;
+        }
+        if let Some(earlier) = held.iter().find(|other| TxEnvelope::nonce(other) == slot.1) {
+            (earlier.hash() != tx.hash()).ok_or("already known")?;
+            check_replacement(*earlier, &tx)?;
         }
         let answer = self.forward("eth_sendRawTransaction", params).await;
         if answer["result"].is_string() {
@@ -194,7 +223,20 @@ async fn serve(
         let controls = proxy.controls();
         controls.sends.first().is_some_and(|sent| sent.elapsed() < controls.receipt_delay)
     };
+    let (blob_fee, is_at_floor) = {
+        let controls = proxy.controls();
+        (controls.blob_fee, controls.is_blob_fee_at_floor)
+    };
     let mut answer = match &*method {
+        "eth_blobBaseFee" if blob_fee.is_some() => {
+            json!({"jsonrpc": "2.0", "result": blob_fee.map(U256::from)})
+        }
+        "eth_blobBaseFee" if is_at_floor => {
+            let head = proxy.forward("eth_getBlockByNumber", &json!(["latest", false])).await;
+            let base_fee: U256 =
+                serde_json::from_value(head["result"]["baseFeePerGas"].clone()).unwrap();
+            json!({"jsonrpc": "2.0", "result": base_fee.div_ceil(U256::from(16))})
+        }
         "eth_getTransactionReceipt" if holds_receipts => json!({"jsonrpc": "2.0", "result": null}),
         "eth_sendRawTransaction" if !lenient => proxy.send(params).await.unwrap_or_else(refusal),
         "eth_getTransactionCount" if no_past_state => refusal("missing trie node"),

@@ -22,6 +22,7 @@ pub const POLL_INTERVAL: Duration = Duration::from_millis(500);
   l1w embed report.pdf --wait
   l1w embed invoices.jsonl --lines --network sepolia
   l1w embed contract.pdf --anchor --wait
+  l1w embed invoices.jsonl --lines --blob
   echo hello | l1w embed - --lines")]
 pub struct Args {
     /// `-` is standard input
@@ -36,6 +37,9 @@ pub struct Args {
     /// Put only a salted hash on chain. The data is hashed here and sent nowhere, so it may be of any size
     #[arg(long)]
     anchor: bool,
+    /// Put the bytes in a blob if that is cheaper. Nodes keep a blob for only 18 days
+    #[arg(long, conflicts_with = "anchor")]
+    blob: bool,
     /// Wait until every job is CONFIRMED
     #[arg(long)]
     wait: bool,
@@ -59,7 +63,11 @@ pub async fn run(args: Args, output: &mut Output) -> Result<()> {
         }?;
     }
     let payloads = payloads.all;
-    let mode = if args.anchor { Mode::Anchor } else { Mode::Embed };
+    let mode = match (args.anchor, args.blob) {
+        (true, _) => Mode::Anchor,
+        (false, true) => Mode::Blob,
+        (false, false) => Mode::Embed,
+    };
     let client = service::connect()?;
     let network = network_or_default(&client, args.network).await?;
     if args.dry_run {
@@ -94,7 +102,7 @@ async fn quote(
     output: &mut Output,
 ) -> Result<()> {
     let bar = progress("pricing", payloads.len());
-    let (mut gas, mut fee, mut gas_unbatched) = (0, 0, 0);
+    let (mut gas, mut blob_gas, mut fee, mut gas_unbatched) = (0, 0, 0, 0);
     for run in requests(payloads) {
         let quote = client
             .quote(
@@ -103,11 +111,9 @@ async fn quote(
                 run.iter().map(|payload| item_of(mode, "quote".into(), payload)).collect(),
             )
             .await?;
-        (gas, fee, gas_unbatched) = (
-            gas + quote.gas,
-            fee + quote.fee.parse::<u128>()?,
-            gas_unbatched + quote.gas_unbatched,
-        );
+        (gas, blob_gas) = (gas + quote.gas, blob_gas + quote.blob_gas);
+        fee += quote.fee.parse::<u128>()?;
+        gas_unbatched += quote.gas_unbatched;
         bar.inc(run.len() as u64);
     }
     drop(bar);
@@ -116,14 +122,20 @@ async fn quote(
     let listed = networks.iter().find(|listed| listed.name.eq_ignore_ascii_case(network));
     let family = Family::of(listed.map_or(0, |listed| listed.chain_id));
     let (unit, price) = (family.gas_unit(), family.format_amount(roughly(fee)));
-    let text =
-        format!("{batched} {unit}, about {price}; {unbatched} {unit} at one transaction each");
-    Ok(output.result(&Quote { gas, fee: fee.to_string(), gas_unbatched }, text)?)
+    let blobs = if blob_gas > 0 {
+        format!(" and {} blob gas", HumanCount(blob_gas))
+    } else {
+        String::new()
+    };
+    let text = format!(
+        "{batched} {unit}{blobs}, about {price}; {unbatched} {unit} at one transaction each"
+    );
+    Ok(output.result(&Quote { gas, blob_gas, fee: fee.to_string(), gas_unbatched }, text)?)
 }
 
 fn item_of(mode: Mode, key: String, payload: &[u8]) -> BulkItem {
     match mode {
-        Mode::Embed => BulkItem::new(key, payload),
+        Mode::Embed | Mode::Blob => BulkItem::new(key, payload),
         Mode::Anchor => BulkItem::of_digest(key, payload),
     }
 }

@@ -3,9 +3,10 @@ use clap::Subcommand;
 use indicatif::ProgressBar;
 use l1w_engine::model::Address;
 use l1w_engine::{Engine, Error, Network, Recovery};
-use l1w_runtime::{Family, parse_address};
+use l1w_runtime::{Configured, Family, parse_address};
 use serde_json::json;
 
+use crate::blob_sources::{BlobArgs, ForRecovery};
 use crate::output::Output;
 
 const LONGEST_PAUSE: std::time::Duration = std::time::Duration::from_secs(30);
@@ -44,6 +45,8 @@ pub enum LaneCommand {
         /// By default, every network that needs it
         #[arg(long)]
         network: Option<String>,
+        #[command(flatten)]
+        blobs: BlobArgs,
     },
 }
 
@@ -89,7 +92,8 @@ async fn each_block<T>(
     }
 }
 
-pub async fn run(engine: &Engine, command: LaneCommand, output: &mut Output) -> Result<()> {
+pub async fn run(stack: &Configured, command: LaneCommand, output: &mut Output) -> Result<()> {
+    let engine = &*stack.engine;
     match command {
         LaneCommand::Drain(lane) => {
             engine.set_draining(lane.network(engine).await?, &lane.sender, true).await?;
@@ -120,9 +124,13 @@ pub async fn run(engine: &Engine, command: LaneCommand, output: &mut Output) -> 
             let text = format!("found {} more", family.format_amount(found));
             output.result(&json!({"found": found.to_string()}), text)?
         }
-        LaneCommand::Recover { network } => {
+        LaneCommand::Recover { network, blobs } => {
+            let sources = blobs.sources()?;
             for network in networks(engine, network.as_deref())? {
-                recover(engine, network, output).await?;
+                let settings = stack.settings.networks.iter().filter(|it| it.name == network.name);
+                let urls = Vec::from_iter(settings.flat_map(|it| it.rpc_urls.iter().cloned()));
+                let archive = Family::of(network.chain_id).archive(&urls);
+                recover(engine, network, &ForRecovery(&*archive, &sources), output).await?;
             }
         }
     }
@@ -165,9 +173,14 @@ async fn withdraw(
     )?)
 }
 
-async fn recover(engine: &Engine, network: &Network, output: &mut Output) -> Result<()> {
+async fn recover(
+    engine: &Engine,
+    network: &Network,
+    blobs: &ForRecovery<'_>,
+    output: &mut Output,
+) -> Result<()> {
     let step = async |spinner: &ProgressBar| {
-        Ok(match engine.recover(network).await? {
+        Ok(match engine.recover_with(network, Some(blobs)).await? {
             Recovery::NotNeeded => Some(None),
             Recovery::Done { matched } => Some(Some(matched)),
             Recovery::Waiting(reason) => {

@@ -5,6 +5,7 @@ use l1w_engine::model::{Address, Hash};
 use l1w_reader::{Extraction, Finding, ReadBatch, SenderScan};
 use l1w_runtime::{Family, parse_address};
 
+use crate::blob_sources::BlobArgs;
 use crate::nodes::node_urls;
 use crate::output::{Output, progress};
 
@@ -20,6 +21,8 @@ pub struct ExtractArgs {
     /// A node; repeat it for failover
     #[arg(long, required = true, value_name = "URL")]
     rpc_url: Vec<String>,
+    #[command(flatten)]
+    blobs: BlobArgs,
 }
 
 #[derive(clap::Args)]
@@ -35,6 +38,8 @@ pub struct ScanArgs {
     /// Go on as more blocks are finalized
     #[arg(long)]
     follow: bool,
+    #[command(flatten)]
+    blobs: BlobArgs,
 }
 
 fn parse_hash(text: &str) -> Result<Hash, &'static str> {
@@ -65,7 +70,9 @@ pub async fn extract(args: ExtractArgs, output: &mut Output) -> Result<()> {
     let is_prefixed = args.tx_hashes.iter().any(|hash| hash.0.starts_with("0x"));
     let archive =
         if is_prefixed { Family::Ethereum } else { Family::of_nodes(&urls).await }.archive(&urls);
-    let mut extraction = Extraction::begin(&*archive, &args.tx_hashes, args.block).await?;
+    let sources = args.blobs.sources()?;
+    let extraction = Extraction::begin(&*archive, &args.tx_hashes, args.block).await?;
+    let mut extraction = extraction.with_blobs(sources.blobs());
     while let Some(finding) = extraction.next().await? {
         match readable(finding) {
             Some(batch) => output.payloads(&batch)?,
@@ -94,8 +101,10 @@ pub async fn drain(
 
 pub async fn scan(args: ScanArgs, output: &mut Output) -> Result<()> {
     let reader = Family::of_address(&args.sender.0).archive(&node_urls(&args.rpc_url)?);
+    let sources = args.blobs.sources()?;
     let finalized = reader.finalized().await?;
-    let mut scan = SenderScan::begin(&*reader, &args.sender, args.from_block..=finalized).await?;
+    let scan = SenderScan::begin(&*reader, &args.sender, args.from_block..=finalized).await?;
+    let mut scan = scan.with_blobs(sources.blobs());
     let mut found_any = false;
     loop {
         let print = |batch| {

@@ -39,8 +39,11 @@ pub async fn run(args: Args, output: &mut Output) -> Result<()> {
     let Verified { block, time } =
         verify(&*archive, &receipt, input::digest(&args.file)?, &args.sender).await?;
     let (sender, time) = (args.sender, Timestamp::from_second(time.try_into()?)?);
-    let (mode, done) =
-        if receipt.anchor.is_some() { ("anchor", "anchored") } else { ("embed", "published") };
+    let (mode, done) = match (&receipt.anchor, &receipt.blob) {
+        (Some(_), _) => ("anchor", "anchored"),
+        (None, Some(_)) => ("blob", "published"),
+        (None, None) => ("embed", "published"),
+    };
     let result = json!({"sender": sender, "mode": mode, "chain_id": receipt.chain_id, "block_number": block, "time": time});
     Ok(output
         .result(&result, format!("verified: {sender} {done} it in block {block}, at {time}"))?)

@@ -121,12 +121,16 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- The same in anchor mode. It has a name of its own, not an argument, so that a database without it
--- refuses the trigger instead of publishing the rows.
+-- The same in the other modes. Each has a name of its own, not an argument, so that a database without it
+-- refuses the trigger instead of publishing the rows for good.
 DO $$
+DECLARE
+    mode text;
 BEGIN
-    EXECUTE replace(
-        replace(pg_get_functiondef('l1w_capture'::regproc), 'l1w_capture()', 'l1w_anchor()'),
-        '''embed''', '''anchor'''
-    );
+    FOREACH mode IN ARRAY '{anchor,blob}'::text[] LOOP
+        EXECUTE replace(
+            replace(pg_get_functiondef('l1w_capture'::regproc), 'l1w_capture()', 'l1w_' || mode || '()'),
+            '''embed''', quote_literal(mode)
+        );
+    END LOOP;
 END $$;

@@ -101,12 +101,13 @@ async fn send_some(transaction: &Transaction<'_>, api: &Client, key_prefix: &str
 
 fn item(row: &Row, key: String) -> Result<Result<(Mode, BulkItem), String>> {
     let submission =
-        Submission { key: Some(key.clone()), entry: Entry::plain(row.try_get::<_, Vec<u8>>(2)?) };
+        Submission::new(Some(key.clone()), Entry::plain(row.try_get::<_, Vec<u8>>(2)?));
     let data = &submission.entry.data;
-    let mode = row.try_get::<_, Option<&str>>(3)?.ok_or("mode cannot be NULL; use embed or anchor");
+    let mode =
+        row.try_get::<_, Option<&str>>(3)?.ok_or("mode cannot be NULL; use embed, anchor or blob");
     Ok(match (submission.check(), mode.and_then(str::parse)) {
         (Err(refusal), _) => Err(refusal.to_string()),
-        (Ok(()), Ok(Mode::Embed)) => Ok((Mode::Embed, BulkItem::new(key, data))),
+        (Ok(()), Ok(mode @ (Mode::Embed | Mode::Blob))) => Ok((mode, BulkItem::new(key, data))),
         (Ok(()), Ok(Mode::Anchor)) => {
             Ok((Mode::Anchor, BulkItem::of_digest(key, &Digest::of(data).0)))
         }

@@ -37,6 +37,7 @@
  * @property {string} id
  * @property {string} network
  * @property {string} mode
+ * @property {string | null} carrier
  * @property {string} status
  * @property {string | null} reason
  * @property {string[] | null} tx_hashes
@@ -166,7 +167,7 @@ export async function receipt(id) {
 /** @param {Payload} payload */
 async function bytesOf({ mode, content }) {
   if (content.size === 0) throw new Error("That is empty. A payload has at least one byte.");
-  if (mode === "embed" && content.size > MAX_EMBED_KIB * 1024) {
+  if (mode !== "anchor" && content.size > MAX_EMBED_KIB * 1024) {
     throw new Error(`That is over ${MAX_EMBED_KIB} KiB, too large to embed. Anchor it instead.`);
   }
   if (content.size > MAX_ANCHOR_MIB * 1024 * 1024) {

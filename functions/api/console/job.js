@@ -67,6 +67,7 @@ function facts(job, network) {
     ...fact("Job", html("code", {}, job.id)),
     ...fact("Network", job.network),
     ...fact("Mode", job.mode),
+    ...fact("Carrier", job.carrier),
     ...fact(links.length > 1 ? "Transactions" : "Transaction", ...links),
     ...fact("Block", job.block_number?.toString() ?? null),
     ...fact("Its share", share),

@@ -114,6 +114,6 @@ impl Content {
             }
             _ => return Err(invalid("digest", "send either the payload or its digest, not both")),
         };
-        Ok((Submission { key, entry: Entry::plain(data) }.in_mode(mode), field))
+        Ok((Submission::new(key, Entry::plain(data)).in_mode(mode), field))
     }
 }

@@ -35,6 +35,7 @@ pub fn router(deployment: Arc<Deployment>) -> Router {
         .route("/v1/jobs/{id}", get(rest::jobs::read).delete(rest::jobs::cancel))
         .route("/v1/jobs/{id}/receipt", get(rest::jobs::receipt))
         .route("/v1/jobs/{id}/timeline", get(rest::jobs::timeline))
+        .route("/v1/blobs/{versioned_hash}", get(rest::blobs::read))
         .route("/v1/overview", get(rest::overview::read))
         .route("/v1/quote", post(rest::submit::quote))
         .route("/v1/networks", get(rest::networks))

@@ -19,6 +19,7 @@ use crate::rest;
         rest::jobs::status,
         rest::jobs::receipt,
         rest::jobs::timeline,
+        rest::blobs::read,
         rest::overview::read,
         rest::jobs::cancel,
         rest::datasets::change,

@@ -31,8 +31,7 @@ fn read<'a>(engine: &'a Engine, row: &Item) -> Result<(&'a Network, Submission),
         return Err("the attribute is named mode, in lower case".into());
     }
     let mode = if row.contains_key("mode") { string("mode")?.parse()? } else { Mode::Embed };
-    let submission =
-        Submission { key: Some(format!("outbox/{}", string("id")?)), entry: Entry::plain(data) };
+    let submission = Submission::new(Some(format!("outbox/{}", string("id")?)), Entry::plain(data));
     Ok((network, submission.in_mode(mode)))
 }
 

@@ -119,7 +119,13 @@ impl Archive for BitcoinArchive {
         let sent = if sender.0.is_empty() { None } else { self.sent_at(&sender, place).await? };
         Ok(Some((
             sender,
-            sent.unwrap_or(SentTx { hash: Hash(txid.to_string()), nonce: 0, place, call: None }),
+            sent.unwrap_or(SentTx {
+                blobs: Vec::new(),
+                hash: Hash(txid.to_string()),
+                nonce: 0,
+                place,
+                call: None,
+            }),
         )))
     }
 

@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use bitcoin::sighash::EcdsaSighashType;
 use bitcoin::{BlockHash, OutPoint, Script, ScriptBuf, Transaction, TxIn};
-use l1w_chain::{Address, Call, Cost, Digest, Hash, Inclusion, Result, SentTx};
+use l1w_chain::{Address, Call, Carrier, Cost, Digest, Hash, Inclusion, Result, SentTx};
 use l1w_format::Place;
 use l1w_rpc::NodeResult;
 use l1w_sender::{Coin, FinalSpend};
 
-use crate::carrier::data_in;
+use crate::carrier::{carrier_of, data_in};
 use crate::node::{Node, inconsistent};
 use crate::units::script_of;
 
@@ -38,6 +38,7 @@ pub struct Involved {
     /// Present if the address signed all of it.
     call: Option<Call>,
     cost: Cost,
+    carrier: Carrier,
 }
 
 pub struct Seen {
@@ -55,6 +56,7 @@ impl Involved {
             nonce: 0,
             place: self.place,
             call: self.call.clone(),
+            blobs: Vec::new(),
         })
     }
 
@@ -78,6 +80,7 @@ impl Involved {
             position: self.place.position,
             cost: self.cost,
             succeeded: true,
+            carrier: Some(self.carrier),
         }
     }
 }
@@ -172,7 +175,8 @@ async fn involved(
         spent: own.iter().map(|input| input.previous_output.to_string()).collect(),
         made: made.collect(),
         call,
-        cost: Cost { gas: tx.vsize() as u64, fee },
+        cost: Cost { gas: tx.vsize() as u64, blob_gas: 0, fee },
+        carrier: carrier_of(tx),
     }))
 }
 

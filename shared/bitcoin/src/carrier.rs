@@ -3,6 +3,7 @@
 use bitcoin::opcodes::all::{OP_2DROP, OP_CHECKSIG, OP_DROP, OP_RETURN};
 use bitcoin::script::{Builder, Instruction, PushBytes};
 use bitcoin::{CompressedPublicKey, Script, ScriptBuf, Transaction};
+use l1w_chain::Carrier;
 
 const MAX_PUSH_BYTES: usize = 520;
 /// With its pushes, its drops and the check of the signature, a script is then the 3,600 bytes
@@ -66,6 +67,13 @@ fn dropped(script: &Script) -> Option<Vec<u8>> {
         }
     }
     Some(data)
+}
+
+pub fn carrier_of(tx: &Transaction) -> Carrier {
+    match tx.output.first().is_some_and(|output| output.script_pubkey.is_op_return()) {
+        true => Carrier::OpReturn,
+        false => Carrier::DataDrop,
+    }
 }
 
 /// `spent` is the script of each input's coin. Only a witness that such a script commits to counts:

@@ -6,7 +6,7 @@ use bitcoin::{CompressedPublicKey, Network};
 use bytes::Bytes;
 use futures::future::try_join_all;
 use l1w_chain::{Address, Call, Hash, Inclusion, Reach, SentTx, Wei};
-use l1w_engine::ports::{Chain, HistoryCursor, Signer};
+use l1w_engine::ports::{Chain, HistoryCursor, ProvenBlob, Signer};
 use l1w_engine::{Error, Result};
 use l1w_format::{DataPrice, Place};
 use l1w_sender::{
@@ -195,6 +195,7 @@ impl Chain for BitcoinChain {
         sender: &Address,
         envelope: Envelope,
         call: &Call,
+        _: &[l1w_chain::Digest],
         funding: Option<Funding>,
     ) -> Result<(Signature, Option<Funding>)> {
         let mut funding = funding.ok_or_else(lacks_coins)?;
@@ -228,7 +229,13 @@ impl Chain for BitcoinChain {
         ))
     }
 
-    async fn broadcast(&self, part: &SendState, call: &Call, reach: Reach) -> Result<SendOutcome> {
+    async fn broadcast(
+        &self,
+        part: &SendState,
+        call: &Call,
+        _: &[ProvenBlob],
+        reach: Reach,
+    ) -> Result<SendOutcome> {
         let Signature { hash, signature } = &part.newest.signed;
         let funding = part.funding.as_ref().ok_or_else(lacks_coins)?;
         let damaged = || Error::Corrupt(format!("transaction {hash} cannot be rebuilt"));

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
+pub use l1w_format::Carrier;
 use l1w_format::Place;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
@@ -31,6 +32,13 @@ pub struct Address(pub String);
 /// The hash of a transaction or block, as its chain writes it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Hash(pub String);
+
+impl Hash {
+    /// How this transaction holds a frame, unless it has blobs. None on Bitcoin, which has two ways.
+    pub fn usual_carrier(&self) -> Option<Carrier> {
+        self.0.starts_with("0x").then_some(Carrier::Calldata)
+    }
+}
 
 /// A SHA-256 hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -82,6 +90,8 @@ pub struct SentTx {
     pub place: Place,
     /// None if it creates a contract.
     pub call: Option<Call>,
+    /// The versioned hashes of its blobs.
+    pub blobs: Vec<Digest>,
 }
 
 impl SentTx {
@@ -101,6 +111,9 @@ pub struct Inclusion {
     pub position: u64,
     pub cost: Cost,
     pub succeeded: bool,
+    /// How a Bitcoin transaction holds its frame.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub carrier: Option<Carrier>,
 }
 
 impl Inclusion {
@@ -112,6 +125,9 @@ impl Inclusion {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cost {
     pub gas: u64,
+    #[serde(default)]
+    pub blob_gas: u64,
+    /// For both.
     pub fee: Wei,
 }
 
@@ -119,6 +135,7 @@ impl std::iter::Sum for Cost {
     fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
         costs.fold(Self::default(), |total, cost| Self {
             gas: total.gas.saturating_add(cost.gas),
+            blob_gas: total.blob_gas.saturating_add(cost.blob_gas),
             fee: total.fee.saturating_add(cost.fee),
         })
     }

@@ -35,7 +35,7 @@ impl Encoded {
             let change = Change { identity: Identity::of(id), seq, ..change.clone() };
             let first = submissions_of(table, mapping, &change).ok()?.into_iter().next()?;
             let digest = match mapping.mode {
-                Mode::Embed => Digest::of(&first.entry.data),
+                Mode::Embed | Mode::Blob => Digest::of(&first.entry.data),
                 Mode::Anchor => Digest(first.entry.data[..].try_into().ok()?),
             };
             Some((first.key?, digest))
@@ -113,7 +113,8 @@ fn submissions_of(
         if data.len() > MAX_PAYLOAD_BYTES {
             data = encode(&Event { old: None, ..event })?;
         }
-        Ok(Submission { key, entry: Entry { kind: Kind::ChangeEvent, data: data.into() } })
+        let entry = Entry { kind: Kind::ChangeEvent, data: data.into() };
+        Ok(Submission::new(key, entry).in_mode(mapping.mode))
     };
     events.into_iter().enumerate().map(submission).collect()
 }
@@ -121,7 +122,7 @@ fn submissions_of(
 fn record_of(table: &str, mapping: &Mapping, change: &Change) -> SetAside {
     let image = change.new.as_ref().or(change.old.as_ref()).filter(|_| change.key.is_empty());
     let key = image.and_then(|image| mapping.key_of(change, image).ok());
-    let key = (mapping.mode == Mode::Embed).then_some(key.unwrap_or(change.key.clone()));
+    let key = (mapping.mode != Mode::Anchor).then_some(key.unwrap_or(change.key.clone()));
     SetAside {
         // Of the two, it is the one that differs between changes with one position.
         id: change.identity.former_id.unwrap_or(change.identity.id),

@@ -4,6 +4,7 @@
 //! [`model`] is what is stored, [`ports`] is the outside world, and [`Engine`] is the way in. Any call may
 //! die at any await, and any number may run at once.
 
+mod blob_store;
 mod config;
 mod engine;
 mod health;
@@ -36,5 +37,5 @@ pub use lane::{LaneDriver, Looking};
 pub use operate::{LaneState, Withdrawal};
 pub use overview::LaneOverview;
 pub use reconcile::{LaneTask, TaskReport};
-pub use recover::Recovery;
+pub use recover::{BlobReader, Recovery};
 pub use ring::{Arrival, Doorbell, ring};

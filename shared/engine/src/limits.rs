@@ -18,9 +18,12 @@ pub const MAX_BATCH_JOBS: usize = 10_000;
 /// Each is claimed by a write of its own.
 pub const MAX_BATCH_REQUESTS: usize = 5_000;
 pub const MAX_BATCH_BYTES: usize = 2 << 20;
+/// Records that compress well need more than that to fill a blob.
+pub const MAX_BLOB_BATCH_BYTES: usize = 7 << 19;
 
+const _: () = assert!(MAX_BATCH_BYTES <= MAX_BLOB_BATCH_BYTES);
 const _: () = assert!(MAX_PAYLOAD_BYTES <= MAX_BATCH_BYTES);
-const _: () = assert!(MAX_BATCH_BYTES + 3 * MAX_BATCH_JOBS <= l1w_format::MAX_BODY_BYTES);
+const _: () = assert!(MAX_BLOB_BATCH_BYTES + 3 * MAX_BATCH_JOBS <= l1w_format::MAX_BODY_BYTES);
 const _: () = assert!(MAX_BATCH_JOBS <= l1w_format::MAX_ENTRIES);
 // The leaves of a batch of anchors fit one blob.
 const _: () = assert!(32 * MAX_BATCH_JOBS <= l1w_records::BLOB_BYTES);

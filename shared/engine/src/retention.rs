@@ -3,6 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use l1w_sender::Content;
+
 use crate::model::{Batch, BatchId, Fate, Request, RequestId, keys};
 use crate::{Engine, Result};
 
@@ -44,11 +46,21 @@ impl Engine {
         if self.retention.is_none() {
             return Ok(());
         }
-        let requests = self.roster_of(batch).await?.into_iter().flat_map(|roster| roster.requests);
+        let roster = self.roster_of(batch).await?;
+        let requests = roster.iter().flat_map(|roster| &roster.requests);
         self.expire_payloads(Vec::from_iter(requests.map(|request| request.id)).into_iter())
             .await?;
-        let frames = batch.parts().iter().filter_map(|part| part.content.frame());
-        let frames: BTreeSet<_> = frames.map(|frame| keys::frame(batch.id, frame.digest)).collect();
-        self.expire(frames.into_iter().collect()).await
+        // The roster shows the batch as it was sealed, so it names the blobs even if they went as calldata.
+        let as_sealed = roster.iter().flat_map(|roster| keys_of_parts(&roster.batch));
+        self.expire(Vec::from_iter(BTreeSet::from_iter(keys_of_parts(batch).chain(as_sealed))))
+            .await
     }
+}
+
+fn keys_of_parts(batch: &Batch) -> impl Iterator<Item = String> {
+    let contents = || batch.parts().iter().map(|part| &part.content);
+    let frames =
+        contents().filter_map(Content::frame).map(|frame| keys::frame(batch.id, frame.digest));
+    let blobs = contents().filter_map(Content::blobs).flat_map(|blobs| &blobs.hashes);
+    frames.chain(blobs.map(|hash| keys::blob(batch.id, *hash)))
 }

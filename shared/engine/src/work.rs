@@ -9,6 +9,7 @@ use l1w_sender::{ChainView, Wait, age};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::lane::{Backlog, LaneDriver, Scope};
+use crate::limits::MAX_BATCH_BYTES;
 use crate::model::{Reason, RequestId, Role};
 use crate::{Engine, Error, Result};
 
@@ -151,7 +152,7 @@ impl LaneDriver<'_> {
                 if backlog.exceeds_a_batch() && !was_full {
                     return Ok(true);
                 }
-                self.load(backlog).await?;
+                self.load(backlog, MAX_BATCH_BYTES).await?;
             }
             sleep_until(next).await;
             if next >= block_is_due && self.chain().has_moved_since(&self.id.sender, view).await? {

@@ -2,6 +2,7 @@
 //! the writer: no keys, no store.
 
 mod archive;
+mod blob_sources;
 mod completeness;
 mod history;
 mod node;
@@ -9,6 +10,7 @@ pub mod registry;
 mod types;
 
 pub use archive::EvmArchive;
+pub use blob_sources::{BeaconNode, BlobCopy};
 pub use history::History;
 pub use node::{Node, Nodes};
 pub use types::{Block, Transaction, from_address, parse_address, to_address, to_hash};

@@ -3,7 +3,7 @@
 
 use alloy_eips::eip7702::SignedAuthorization;
 use alloy_primitives::{Address, B256, Bytes, U64, U128, U256};
-use l1w_chain::{Call, Cost, Error, Hash, Inclusion, Result, SentTx};
+use l1w_chain::{Call, Cost, Digest, Error, Hash, Inclusion, Result, SentTx};
 use l1w_format::Place;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -75,6 +75,7 @@ pub struct Transaction {
     pub value: U256,
     #[serde(default)]
     pub input: Bytes,
+    pub blob_versioned_hashes: Option<Vec<B256>>,
     pub block_number: Option<U64>,
     pub transaction_index: Option<U64>,
     /// Parsed only when needed, so that an odd one cannot make a block unreadable.
@@ -85,7 +86,14 @@ impl Transaction {
     pub fn into_sent(self, place: Place) -> SentTx {
         let (value, data) = (self.value.saturating_to(), self.input.0);
         let call = self.to.map(|to| Call { to: to_address(to), value, data });
-        SentTx { hash: to_hash(self.hash), nonce: self.nonce.to(), place, call }
+        let blobs = self.blob_versioned_hashes.into_iter().flatten().map(|hash| Digest(hash.0));
+        SentTx {
+            hash: to_hash(self.hash),
+            nonce: self.nonce.to(),
+            place,
+            call,
+            blobs: blobs.collect(),
+        }
     }
 }
 
@@ -99,6 +107,9 @@ pub struct Receipt {
     pub gas_used: U64,
     pub effective_gas_price: U128,
     pub status: Option<U64>,
+    /// An OP Stack chain reports another measure under this name, and gives it no price.
+    pub blob_gas_used: Option<U64>,
+    pub blob_gas_price: Option<U128>,
     /// What an OP Stack chain charges beside gas.
     pub l1_fee: Option<U128>,
     pub operator_fee_scalar: Option<U128>,
@@ -124,13 +135,18 @@ impl From<Receipt> for Inclusion {
         let for_gas = receipt.effective_gas_price.saturating_mul(U128::from(receipt.gas_used));
         let fee = for_gas.saturating_add(receipt.l1_fee.unwrap_or_default());
         let fee = fee.saturating_add(receipt.operator_fee());
+        let has_blobs = receipt.da_footprint_gas_scalar.is_none();
+        let blobs = receipt.blob_gas_used.zip(receipt.blob_gas_price).filter(|_| has_blobs);
+        let (blob_gas, blob_price) = blobs.unwrap_or_default();
+        let fee = fee.saturating_add(blob_price.saturating_mul(U128::from(blob_gas)));
         Self {
             tx_hash: to_hash(receipt.transaction_hash),
             block: receipt.block_number.to(),
             block_hash: to_hash(receipt.block_hash),
             position: receipt.transaction_index.to(),
-            cost: Cost { gas: receipt.gas_used.to(), fee: fee.to() },
+            cost: Cost { gas: receipt.gas_used.to(), blob_gas: blob_gas.to(), fee: fee.to() },
             succeeded: receipt.status.is_some_and(|status| !status.is_zero()),
+            carrier: None,
         }
     }
 }
@@ -152,6 +168,8 @@ mod tests {
         assert_eq!(fee_with("l1Fee", "0x7"), 210_007);
         assert_eq!(fee_with("operatorFeeConstant", "0x3"), 210_010);
         assert_eq!(fee_with("operatorFeeScalar", "0x3e8"), 210_010 + 21);
+        assert_eq!(fee_with("blobGasUsed", "0x20000"), 210_010 + 21);
+        assert_eq!(fee_with("blobGasPrice", "0x2"), 210_010 + 21 + 262_144);
         assert_eq!(fee_with("daFootprintGasScalar", "0x190"), 210_010 + 2_100_000_000);
     }
 }

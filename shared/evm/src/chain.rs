@@ -1,11 +1,12 @@
 use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use alloy_primitives::{B256, Bytes};
 use async_trait::async_trait;
 use futures::future::try_join_all;
-use l1w_chain::{Address, Call, Hash, Inclusion, SentTx, Wei};
-use l1w_engine::ports::{Chain, HistoryCursor, Reach, Signer};
+use l1w_chain::{Address, Call, Digest, Hash, Inclusion, SentTx, Wei};
+use l1w_engine::ports::{Chain, HistoryCursor, ProvenBlob, Reach, Signer};
 use l1w_engine::{Error, Result};
 use l1w_evm_node::{Node, Nodes, from_address, to_address};
 use l1w_format::{DataPrice, Place};
@@ -19,7 +20,7 @@ use serde_json::json;
 use crate::data_price::DataPricing;
 use crate::estimate::estimate;
 use crate::send_errors::as_outcome;
-use crate::{L1Fee, history, settle, transaction, view};
+use crate::{L1Fee, Prover, history, kzg, settle, transaction, view};
 
 /// A sequencer answers only once the transaction is in a block, and may hold it for 12 s.
 const SEND_TIMEOUT: Duration = Duration::from_secs(15);
@@ -29,12 +30,29 @@ pub struct EvmChain {
     chain_id: u64,
     l1_fee: L1Fee,
     pricing: DataPricing,
+    /// None on a chain that takes no blobs.
+    prover: Option<Prover>,
+    has_named_blob_fee: AtomicBool,
 }
 
 impl EvmChain {
     /// `data_price` is the latest rule that the chain is known to have.
     pub fn new(nodes: Nodes, chain_id: u64, l1_fee: L1Fee, data_price: DataPrice) -> Self {
-        Self { nodes, chain_id, l1_fee, pricing: DataPricing::at_least(data_price) }
+        // A rollup may quote a blob fee, and still refuses blob transactions.
+        let prover = (l1_fee == L1Fee::None).then_some(kzg::prove as Prover);
+        Self {
+            nodes,
+            chain_id,
+            l1_fee,
+            pricing: DataPricing::at_least(data_price),
+            prover,
+            has_named_blob_fee: false.into(),
+        }
+    }
+
+    /// For a simulation, whose nodes check no proof.
+    pub fn with_prover(self, prover: Prover) -> Self {
+        Self { prover: self.prover.and(Some(prover)), ..self }
     }
 
     async fn price_for(&self, sender: alloy_primitives::Address) -> Result<DataPrice> {
@@ -109,21 +127,52 @@ impl Chain for EvmChain {
         self.price_for(from_address(sender)?).await
     }
 
+    async fn blob_fee(&self) -> Result<Option<Wei>> {
+        if self.prover.is_none() {
+            return Ok(None);
+        }
+        // Calldata may cost a hundred times as much, so neither one node's refusal nor a passing one decides.
+        let fee = match self.nodes.on_any(view::blob_fee).await? {
+            None if self.nodes.has_several() => {
+                self.nodes.on_each(view::blob_fee).await.into_iter().flatten().next()
+            }
+            fee => fee,
+        };
+        match (self.has_named_blob_fee.fetch_or(fee.is_some(), Relaxed), fee) {
+            (true, None) => Err(Error::Nodes("none names the blob fee any more".into())),
+            _ => Ok(fee),
+        }
+    }
+
+    fn prove_blob(&self, blob: Vec<u8>) -> Result<ProvenBlob> {
+        let proofs = self.prover.unwrap_or(kzg::prove)(&blob)?;
+        Ok(kzg::with_proofs(blob, proofs))
+    }
+
     async fn sign(
         &self,
         signer: &dyn Signer,
         sender: &Address,
         envelope: Envelope,
         call: &Call,
+        blobs: &[Digest],
         _: Option<Funding>,
     ) -> Result<(Signature, Option<Funding>)> {
-        let unsigned = transaction::build(self.chain_id, envelope, call)?;
+        let unsigned = transaction::build(self.chain_id, envelope, call, blobs)?;
         Ok((transaction::sign(unsigned, signer, from_address(sender)?).await?, None))
     }
 
-    async fn broadcast(&self, send: &SendState, call: &Call, reach: Reach) -> Result<SendOutcome> {
+    async fn broadcast(
+        &self,
+        send: &SendState,
+        call: &Call,
+        blobs: &[ProvenBlob],
+        reach: Reach,
+    ) -> Result<SendOutcome> {
         let (envelope, signed) = (send.newest.envelope, &send.newest.signed);
-        let raw = transaction::encode(transaction::build(self.chain_id, envelope, call)?, signed)?;
+        let hashes = Vec::from_iter(blobs.iter().map(|blob| blob.versioned_hash));
+        let unsigned = transaction::build(self.chain_id, envelope, call, &hashes)?;
+        let raw = transaction::encode(unsigned, signed, blobs)?;
         let params = &json!([Bytes::from(raw)]);
         Ok(self.nodes.best_of(reach, |node| send_raw(node, params)).await?)
     }

@@ -8,6 +8,7 @@ use l1w_sender::SendOutcome::{self, *};
 const PHRASES: &[(SendOutcome, &[&str])] = &[
     (Taken, &["already known", "alreadyknown", "already imported", "existing txn with same hash"]),
     (NonceUsed, &["nonce too low", "oldnonce"]),
+    (OtherSort, &["already reserved", "type conflict", "conflictingtype", "with a non-blob"]),
     (
         InsufficientFunds,
         &["insufficient funds", "insufficientfunds", "exceeds account balance", "enough funds"],
@@ -18,6 +19,8 @@ const PHRASES: &[(SendOutcome, &[&str])] = &[
             "oversized data",
             "transaction too large",
             "rlp too big",
+            "too many blobs",
+            "number of blobs exceeded",
             "exceeds the configured cap",
             "exceeds block gas limit",
             "gas limit too high",
@@ -127,7 +130,11 @@ mod tests {
             ("intrinsic gas too high -- GasFloorMoreThanGasLimit", GasTooLow),
             ("Transaction requires gas floor of 21400", GasTooLow),
             ("unknown transaction type", Unknown),
-            ("address already reserved", Unknown),
+            ("address already reserved", OtherSort),
+            ("pending transaction type conflict", OtherSort),
+            ("PendingTxsOfConflictingType", OtherSort),
+            ("can't replace blob-txn with a non-blob-txn", OtherSort),
+            ("max number of blobs exceeded", TooLarge),
             ("", Unknown),
         ];
         for (message, outcome) in cases {

@@ -72,6 +72,24 @@ async fn going_tip(node: &Node, base_fee: Wei) -> NodeResult<Wei> {
     Ok(price.unwrap_or_default().saturating_to::<Wei>().saturating_sub(base_fee))
 }
 
+/// For the next block. None if the node names none.
+pub async fn blob_fee(node: &Node) -> NodeResult<Option<Wei>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct FeeHistory {
+        base_fee_per_blob_gas: Option<Vec<U256>>,
+    }
+    let mut fee =
+        optional(node.call::<Option<U256>>("eth_blobBaseFee", json!([])).await)?.flatten();
+    if fee.is_none() {
+        let history =
+            node.call::<Option<FeeHistory>>("eth_feeHistory", json!([U64::ONE, "latest", []]));
+        fee = optional(history.await)?.flatten().and_then(|it| it.base_fee_per_blob_gas?.pop());
+    }
+    // Where there are blobs, it is at least 1.
+    Ok(fee.filter(|fee| !fee.is_zero()).map(|fee| fee.saturating_to()))
+}
+
 pub async fn glance(node: &Node, sender: Address) -> NodeResult<Glance> {
     let (position, finalized) = futures::try_join!(node.nonce(sender, "latest"), node.finalized())?;
     Ok(Glance { position, finalized: finalized.ok_or_else(|| lacks("the finalized block"))? })

@@ -14,7 +14,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for (block, frame) in (1..).zip(&frames) {
         let Ok(Some(whole)) = assembler.push(frame, ()) else { continue };
         let place = Place { block, position: 3 };
-        let opened = library.open(&whole.stream, place, whole.origins.len() == 1, fetch);
+        let opened = library.open(&whole, place, fetch);
         if let Some(Ok(Ok(entries))) = opened.now_or_never() {
             assert!(entries.iter().map(|entry| entry.data.len()).sum::<usize>() <= MAX_BODY_BYTES);
         }

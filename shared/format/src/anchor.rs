@@ -43,6 +43,21 @@ pub fn root_and_path(leaves: &[Node], mut place: usize) -> Option<(Node, Vec<Sib
     Some((*level.first()?, path))
 }
 
+/// The root of the first leaf, that of the first two, and so on.
+pub fn roots_of_prefixes(leaves: &[Node]) -> Vec<Node> {
+    // The roots of the full trees that a prefix is made of, largest first.
+    let mut trees: Vec<Node> = Vec::new();
+    let root_with = |(count, leaf): (usize, &Node)| {
+        let merged = trees.split_off(trees.len() - count.trailing_zeros() as usize);
+        let join = |right: Node, left: &Node| hash(INNER, left, &right);
+        let last = merged.iter().rfold(*leaf, join);
+        let root = trees.iter().rfold(last, join);
+        trees.push(last);
+        root
+    };
+    (1..).zip(leaves).map(root_with).collect()
+}
+
 pub fn root_by(leaf: Node, path: &[Sibling]) -> Node {
     path.iter().fold(leaf, |node, sibling| match sibling {
         Sibling::Left(left) => hash(INNER, left, &node),

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::{FormatError, Frame, MAX_PARTS, StreamId};
+use crate::{FormatError, Frame, MAX_PARTS, Root, StreamId};
 
 const MAX_OPEN_BATCHES: usize = 256;
 const MAX_OPEN_BYTES: usize = 32 << 20;
 
 /// A whole stream, and where each of its parts came from, in stream order.
 pub struct Assembled<Origin> {
+    pub root: Option<Root>,
+    /// Empty if the batch is in blobs, or holds only anchors.
     pub stream: Vec<u8>,
     pub origins: Vec<Origin>,
 }
@@ -23,6 +25,7 @@ struct Open<Origin> {
     id: StreamId,
     total: usize,
     held: usize,
+    root: Option<Root>,
     parts: BTreeMap<usize, (Vec<u8>, Origin)>,
 }
 
@@ -52,15 +55,20 @@ impl<Origin> Assembler<Origin> {
         calldata: &[u8],
         origin: Origin,
     ) -> Result<Option<Assembled<Origin>>, FormatError> {
-        let (id, offset, total, bytes) = match Frame::parse(calldata)? {
+        let (root, frame) = Frame::parse(calldata)?;
+        let (id, offset, total, bytes) = match frame {
             Frame::Whole(stream) => {
-                return Ok(Some(Assembled { stream: stream.to_vec(), origins: vec![origin] }));
+                return Ok(Some(Assembled {
+                    root,
+                    stream: stream.to_vec(),
+                    origins: vec![origin],
+                }));
             }
             Frame::Part { id, offset, total, bytes } => (id, offset, total, bytes),
         };
         let known = self.open.iter().position(|open| open.id == id && open.total == total);
         let place = known.unwrap_or_else(|| {
-            self.open.push_back(Open { id, total, held: 0, parts: BTreeMap::new() });
+            self.open.push_back(Open { id, total, held: 0, root: None, parts: BTreeMap::new() });
             self.open.len() - 1
         });
         let open = &mut self.open[place];
@@ -73,13 +81,14 @@ impl<Origin> Assembler<Origin> {
         }
         open.parts.insert(offset, (bytes.to_vec(), origin));
         open.held += bytes.len();
+        open.root = open.root.or(root);
         if open.held < total {
             self.evict_past_limits();
             return Ok(None);
         }
         Ok(self.open.remove(place).map(|open| {
             let (pieces, origins): (Vec<_>, _) = open.parts.into_values().unzip();
-            Assembled { stream: pieces.concat(), origins }
+            Assembled { root: open.root, stream: pieces.concat(), origins }
         }))
     }
 

@@ -77,6 +77,8 @@ pub enum Mode {
     Embed,
     /// Only a root of salted hashes. The service keeps no payload.
     Anchor,
+    /// The payload's own bytes, in a blob if that is cheaper. Nodes keep a blob for only 18 days.
+    Blob,
 }
 
 impl Mode {
@@ -84,6 +86,7 @@ impl Mode {
         match self {
             Self::Embed => "embed",
             Self::Anchor => "anchor",
+            Self::Blob => "blob",
         }
     }
 }
@@ -92,11 +95,22 @@ impl std::str::FromStr for Mode {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        [Self::Embed, Self::Anchor]
+        [Self::Embed, Self::Anchor, Self::Blob]
             .into_iter()
             .find(|mode| mode.name() == name)
-            .ok_or("unknown mode; use embed or anchor")
+            .ok_or("unknown mode; use embed, anchor or blob")
     }
+}
+
+/// The part of a transaction that holds a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schema", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Carrier {
+    Calldata,
+    Blob,
+    OpReturn,
+    DataDrop,
 }
 
 /// One payload of a batch.

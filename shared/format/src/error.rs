@@ -7,6 +7,8 @@ pub enum FormatError {
     Unknown(&'static str, u8),
     #[error("the batch refers to earlier ones, which were not given")]
     NeedsContext,
+    #[error("its payloads are in blobs")]
+    NeedsBlobs,
     #[error("the frame is cut short")]
     Truncated,
     #[error("the batch is past the format's limit on {0}")]

@@ -1,10 +1,12 @@
 //! What L1 Writer puts on chain, as `docs/format.md` specifies it.
 //!
 //! Payloads are laid out in a *body*, a codec turns the body into a *stream*, and the stream is
-//! cut into *frames*, one for each transaction. This crate does no I/O and trusts no input.
+//! cut into *frames*, one for each transaction, or spread over one transaction's blobs. This crate
+//! does no I/O and trusts no input.
 
 pub mod anchor;
 mod assemble;
+pub mod blobs;
 mod body;
 mod codec;
 mod context;
@@ -21,9 +23,11 @@ mod varint;
 pub use assemble::{Assembled, Assembler, Incomplete};
 pub use codec::brotli;
 pub use context::{Context, Place, lay_out};
-pub use entry::{Entry, Kind, Mode};
+pub use entry::{Carrier, Entry, Kind, Mode};
 pub use error::FormatError;
-pub use frame::{FRAME_OVERHEAD, Frame, StreamId, cut, is_frame, slice};
+pub use frame::{
+    FRAME_OVERHEAD, Frame, Root, StreamId, cut, cut_with_anchors, frame_of_blobs, is_frame, slice,
+};
 pub use library::Library;
 pub use pack::{Draft, Packed, Packing, pack};
 pub use price::DataPrice;

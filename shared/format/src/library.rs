@@ -7,7 +7,9 @@ use bytes::Bytes;
 use crate::codec::ppmd::{Encoder, Model, Primer};
 use crate::context::{Place, lay_out};
 use crate::stream::Stream;
-use crate::{Entry, FormatError, Frame, MAX_CONTEXT_BATCHES, MAX_CONTEXT_BYTES};
+use crate::{
+    Assembled, Entry, FormatError, Frame, Kind, MAX_CONTEXT_BATCHES, MAX_CONTEXT_BYTES, Root,
+};
 
 const MAX_CACHED_BYTES: usize = 32 << 20;
 const MAX_CACHED_BATCHES: usize = 4_096;
@@ -27,11 +29,34 @@ pub struct Library {
 }
 
 impl Library {
-    /// Decodes a stream whose last part is at `place`; `is_whole` if that is its only part.
+    /// The payloads of a batch whose last part is at `place`. The root of its anchors counts as the first.
     ///
     /// `fetch` gives the calldata at a place, if the transaction there is from this sender to
     /// itself. Its errors are passed on in the outer result.
-    pub async fn open<E, F: Future<Output = Result<Option<Bytes>, E>>>(
+    pub async fn open<Origin, E, F: Future<Output = Result<Option<Bytes>, E>>>(
+        &mut self,
+        batch: &Assembled<Origin>,
+        place: Place,
+        fetch: impl Fn(Place) -> F,
+    ) -> Result<Result<Vec<Entry>, FormatError>, E> {
+        let root = match batch.root {
+            Some(Root::Blobs(_)) => return Ok(Err(FormatError::NeedsBlobs)),
+            Some(Root::Anchors(root)) => {
+                Some(Entry { kind: Kind::AnchorRoot, data: root.to_vec().into() })
+            }
+            None => None,
+        };
+        let entries = match root.is_some() && batch.stream.is_empty() {
+            true => Ok(Vec::new()),
+            false => {
+                self.open_stream(&batch.stream, place, batch.origins.len() == 1, fetch).await?
+            }
+        };
+        Ok(entries.map(|entries| root.into_iter().chain(entries).collect()))
+    }
+
+    /// `is_whole` if the stream has only one part.
+    async fn open_stream<E, F: Future<Output = Result<Option<Bytes>, E>>>(
         &mut self,
         stream: &[u8],
         place: Place,
@@ -68,7 +93,7 @@ impl Library {
     fn remember(&mut self, place: Place, calldata: Option<Bytes>) -> Result<(), FormatError> {
         let calldata = calldata.unwrap_or_default();
         let cached = match Frame::parse(&calldata) {
-            Ok(Frame::Whole(stream)) => references_of(stream, place).map(|references| {
+            Ok((_, Frame::Whole(stream))) => references_of(stream, place).map(|references| {
                 CachedBatch { references, stream: calldata.slice_ref(stream), body: None }
             }),
             _ => Err(FormatError::Damaged("it refers to what is not a whole batch of its sender")),

@@ -67,6 +67,7 @@ impl Packed {
     pub fn read_back(&self, stream: &[u8]) -> Result<Vec<Entry>, FormatError> {
         match &self.decoded {
             Some((same, entries)) if same == stream => Ok(entries.clone()),
+            _ if stream.is_empty() => Ok(Vec::new()),
             _ => Stream::parse(stream)?.entries(self.primer.clone()),
         }
     }
@@ -120,6 +121,12 @@ impl Draft {
             likeliest = cmp::min_by_key(likeliest, other, |it| contest.price(&it.stream));
         }
         Ok(Self { entries: entries.into(), likeliest, contest: Some(contest) })
+    }
+
+    /// No stream at all, for a batch that holds only anchors.
+    pub fn empty() -> Self {
+        let likeliest = Packed::standalone(0, Vec::new(), PPMD_ORDERS[0]);
+        Self { entries: Vec::new(), likeliest, contest: None }
     }
 
     pub fn count(&self) -> usize {

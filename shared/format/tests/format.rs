@@ -100,6 +100,78 @@ fn golden_frames_are_read_and_written() {
 }
 
 #[test]
+fn golden_frames_with_a_root_are_read_and_written() {
+    let (root, payload) = ([0x22; 32], Entry::plain("split me"));
+    let stream = pack(std::slice::from_ref(&payload), Packing::default()).unwrap().stream;
+    let entries = [Entry { kind: Kind::AnchorRoot, data: root.to_vec().into() }, payload];
+    for (name, stream, capacity) in
+        [("root-alone", &[][..], 99), ("root-whole", &stream, 99), ("root-parts", &stream, 6)]
+    {
+        let written = cut_with_anchors(Some(root), stream, [0x11; 16], capacity);
+        let (golden, mut assembler) = (golden(name, &written), Assembler::default());
+        let whole =
+            golden.iter().rev().find_map(|frame| assembler.push(frame, ()).unwrap()).unwrap();
+        let mut library = Library::default();
+        let read = library.open(&whole, place(1), async |_| Err(())).now_or_never().unwrap();
+        assert_eq!(
+            read.unwrap().unwrap(),
+            entries[..1 + usize::from(!stream.is_empty())],
+            "{name}"
+        );
+        assert_eq!(written, golden, "{name}");
+    }
+}
+
+#[test]
+fn only_the_first_slice_of_a_frame_keeps_its_root() {
+    let frame = cut_with_anchors(Some([0x22; 32]), &[7; 300], [0x11; 16], 300).remove(0);
+    let roots = [0..128, 128..frame.len()]
+        .map(|range| Frame::parse(&slice(&frame, [0x11; 16], range).unwrap()).unwrap().0);
+    assert_eq!(roots, [Some(Root::Anchors([0x22; 32])), None]);
+}
+
+fn in_blobs(entries: &[Entry]) -> (Vec<Vec<u8>>, anchor::Node) {
+    let (root, _) = anchor::root_and_path(&blobs::leaves(entries), 0).unwrap();
+    (blobs::fill(&pack(entries, Packing::default()).unwrap().stream), root)
+}
+
+/// The line holds the frame, and the blob without its closing zeros.
+#[test]
+fn a_golden_blob_is_read_and_written() {
+    let event = Entry { kind: Kind::ChangeEvent, data: Vec::from_iter(0xC0..0xE8).into() };
+    let entries = [Entry::plain("hi"), event, Entry::plain("!")];
+    let (filled, root) = in_blobs(&entries);
+    let used = filled[0].iter().rposition(|byte| *byte != 0).unwrap() + 1;
+    let written = [frame_of_blobs(root), filled[0][..used].into()];
+    let mut golden = golden("blob", &written);
+    assert_eq!(golden, written);
+    golden[1].resize(blobs::BLOB_BYTES, 0);
+    let Ok((Some(Root::Blobs(root)), _)) = Frame::parse(&golden[0]) else { panic!() };
+    assert_eq!(blobs::open(&golden[1..], root).unwrap(), entries);
+}
+
+#[test]
+fn blobs_hold_any_stream_in_field_elements_and_only_the_roots_payloads_open() {
+    for (length, count) in
+        [(1, 1), (blobs::capacity(1), 1), (blobs::capacity(1) + 1, 2), (blobs::capacity(6), 6)]
+    {
+        let filled = blobs::fill(&vec![0xFF; length]);
+        assert_eq!((filled.len(), blobs::count(length)), (count, count));
+        assert!(filled.concat().iter().step_by(32).all(|byte| *byte == 0));
+        assert!(blobs::stream_in(&filled).unwrap() == vec![0xFF; length]);
+        assert!(blobs::stream_in(&filled[..count - 1]).is_err());
+    }
+    let [a, b, c] = ["a", "b", "c"].map(Entry::plain);
+    let (_, root) = in_blobs(&[a.clone(), b.clone(), c.clone()]);
+    let of_other_kind = Entry { kind: Kind::ChangeEvent, ..c.clone() };
+    for lie in [vec![&a, &b], vec![&b, &a, &c], vec![&a, &b, &c, &c], vec![&a, &b, &of_other_kind]]
+    {
+        let (filled, _) = in_blobs(&Vec::from_iter(lie.into_iter().cloned()));
+        assert!(blobs::open(&filled, root).is_err());
+    }
+}
+
+#[test]
 fn hostile_frames_are_refused_by_name() {
     let part = |offset: u8, total: u8, bytes: &str| {
         format!("4c31570101{}{offset:02x}{total:02x}{bytes}", "11".repeat(16))
@@ -107,7 +179,14 @@ fn hostile_frames_are_refused_by_name() {
     let cases = [
         ("deadbeef".to_owned(), "not an L1 Writer frame"),
         ("4c3157".into(), "cut short"),
-        ("4c315702".into(), "unknown format version 2"),
+        ("4c315703".into(), "unknown format version 3"),
+        ("4c3157010200".into(), "unknown frame form 2"),
+        (format!("4c31570200{}", "22".repeat(31)), "cut short"),
+        (format!("4c31570202{}", "22".repeat(33)), "bytes follow the root"),
+        (
+            part(1, 4, "00").replacen("0101", &format!("0201{}", "22".repeat(32)), 1),
+            "other than the first",
+        ),
         ("4c3157010063".into(), "unknown codec 99"),
         ("4c3157010000".into(), "cut short"),
         ("4c31570100000568".into(), "cut short"),
@@ -145,13 +224,13 @@ fn place(block: u64) -> Place {
 
 /// Opens the last of `frames`, which are in blocks 1, 2 and so on, as a reader that has seen none.
 fn open_last(frames: &[Vec<u8>]) -> Result<Vec<Entry>, FormatError> {
-    let Frame::Whole(stream) = Frame::parse(frames.last().unwrap())? else { panic!() };
+    let whole = Assembler::default().push(frames.last().unwrap(), ())?.unwrap();
     let fetch = async |at: Place| {
         let frame = frames.get((at.block as usize).wrapping_sub(1)).filter(|_| at.position == 3);
         Ok::<_, ()>(frame.map(|frame| frame.clone().into()))
     };
     Library::default()
-        .open(stream, place(frames.len() as u64), true, fetch)
+        .open(&whole, place(frames.len() as u64), fetch)
         .now_or_never()
         .unwrap()
         .unwrap()
@@ -254,6 +333,7 @@ fn each_leaf_of_a_tree_of_any_size_has_its_own_way_to_one_root() {
     for count in 1..40 {
         let leaves: Vec<_> = (0..count).map(|number| leaf(&[9; 32], &[number; 32])).collect();
         let root = root_and_path(&leaves, 0).unwrap().0;
+        assert_eq!(anchor::roots_of_prefixes(&leaves).last(), Some(&root));
         for place in 0..leaves.len() {
             let path = root_and_path(&leaves, place).unwrap().1;
             let fitting =

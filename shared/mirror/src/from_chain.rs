@@ -4,7 +4,7 @@
 use l1w_chain::Window;
 use l1w_dataset::Head;
 use l1w_format::Kind;
-use l1w_reader::{Archive, Finding, SenderScan};
+use l1w_reader::{Archive, Blobs, Finding, SenderScan};
 
 use crate::spool::Spool;
 use crate::update::Update;
@@ -13,7 +13,9 @@ use crate::{Check, Error, Method, Mirror, Publication, Result, Synced};
 /// Reads on to the finalized block. Returns the first block that may hold what it has not seen whole.
 async fn fill(spool: &mut Spool, publication: &Publication, chain: &dyn Archive) -> Result<u64> {
     let (first, last) = (spool.next_block, chain.finalized().await?);
-    let mut scan = SenderScan::begin(chain, &publication.publisher, first..=last).await?;
+    let scan = SenderScan::begin(chain, &publication.publisher, first..=last).await?;
+    // A dataset's changes never go in blobs.
+    let mut scan = scan.with_blobs(Blobs::Skip);
     if first == spool.first_block {
         scan = scan.without_looking_back();
     }

@@ -6,13 +6,14 @@ use l1w_chain::{Address, Error, Gaps, Hash, Result, SentTx, Window};
 use l1w_format::{FormatError, StreamId};
 
 use crate::join::{Joiner, Whole, part_of};
-use crate::{Archive, Finding};
+use crate::{Archive, Blobs, Finding};
 
 /// A step reads a few blocks or skips many. This bounds the calls for a batch that will never be whole.
 const STEPS_A_SEARCH: usize = 256;
 
 pub struct Extraction<'a> {
     archive: &'a dyn Archive,
+    blobs: Blobs<'a>,
     given: VecDeque<(Address, SentTx)>,
     joiner: Option<Joiner>,
 }
@@ -39,7 +40,11 @@ impl<'a> Extraction<'a> {
             let found = archive.find(hash, block).await?.ok_or_else(missing)?;
             given.extend(seen.insert(found.1.hash.clone()).then_some(found));
         }
-        Ok(Self { archive, given, joiner: None })
+        Ok(Self { archive, blobs: Blobs::From(&[]), given, joiner: None })
+    }
+
+    pub fn with_blobs(self, blobs: Blobs<'a>) -> Self {
+        Self { blobs, ..self }
     }
 
     pub async fn next(&mut self) -> Result<Option<Finding>> {
@@ -48,7 +53,7 @@ impl<'a> Extraction<'a> {
         self.joiner.take_if(|joiner| joiner.sender != sender);
         let joiner = self.joiner.get_or_insert_with(|| Joiner::new(sender.clone()));
         let finding = match gather(self.archive, joiner, &tx, others.collect()).await? {
-            Ok(whole) => joiner.open(self.archive, &whole).await?,
+            Ok(whole) => joiner.open(self.archive, self.blobs, &whole).await?,
             Err(finding) => finding,
         };
         self.given.retain(|(_, other)| !finding.involves(&other.hash));

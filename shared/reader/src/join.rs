@@ -3,12 +3,12 @@
 use bytes::Bytes;
 use l1w_chain::Result;
 use l1w_chain::SentTx;
-use l1w_chain::{Address, Hash};
+use l1w_chain::{Address, Error, Hash};
 use l1w_format::{
-    Assembled, Assembler, Entry, FormatError, Frame, Incomplete, Library, Place, StreamId,
+    Assembled, Assembler, Entry, FormatError, Frame, Incomplete, Library, Place, Root, StreamId,
 };
 
-use crate::Archive;
+use crate::{Archive, Blobs, blobs};
 
 pub struct ReadBatch {
     /// Of its parts, in order.
@@ -38,7 +38,7 @@ pub type Whole = Assembled<(Hash, Place)>;
 /// The stream's id and the offset in it, of a frame that is not a whole batch.
 pub fn part_of(calldata: &[u8]) -> Option<(StreamId, usize)> {
     match Frame::parse(calldata) {
-        Ok(Frame::Part { id, offset, .. }) => Some((id, offset)),
+        Ok((_, Frame::Part { id, offset, .. })) => Some((id, offset)),
         _ => None,
     }
 }
@@ -65,7 +65,12 @@ impl Joiner {
         Some(joined.map_err(|why| Finding::Unreadable { tx_hash: tx.hash.clone(), why }))
     }
 
-    pub async fn open(&mut self, archive: &dyn Archive, whole: &Whole) -> Result<Finding> {
+    pub async fn open(
+        &mut self,
+        archive: &dyn Archive,
+        blobs: Blobs<'_>,
+        whole: &Whole,
+    ) -> Result<Finding> {
         let (tx_hashes, places): (Vec<_>, Vec<_>) = whole.origins.iter().cloned().unzip();
         let (sender, last) = (&self.sender, places.iter().max().copied().unwrap_or_default());
         let fetch = |place| async move {
@@ -73,7 +78,15 @@ impl Joiner {
                 archive.sent_at(sender, place).await?.and_then(|tx| tx.frame(sender).cloned()),
             )
         };
-        Ok(match self.library.open(&whole.stream, last, places.len() == 1, fetch).await? {
+        let opened = match (whole.root, blobs) {
+            (Some(Root::Blobs(root)), Blobs::From(sources)) => {
+                let lacks = || Error::Nodes(format!("block {} lacks {}", last.block, tx_hashes[0]));
+                let tx = archive.sent_at(sender, last).await?.ok_or_else(lacks)?;
+                Ok(blobs::read(sources, &tx, archive.time_of(last.block).await?, root).await?)
+            }
+            _ => self.library.open(whole, last, fetch).await?,
+        };
+        Ok(match opened {
             Ok(entries) => Finding::Batch(ReadBatch { tx_hashes, places, entries }),
             Err(why) => Finding::Unreadable { tx_hash: tx_hashes[0].clone(), why },
         })

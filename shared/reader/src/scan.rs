@@ -10,10 +10,11 @@ use l1w_format::{Place, StreamId};
 
 use crate::join::{Joiner, Whole, part_of};
 use crate::look_back::LookBack;
-use crate::{Archive, Finding, Walk};
+use crate::{Archive, Blobs, Finding, Walk};
 
 pub struct SenderScan<'a> {
     archive: &'a dyn Archive,
+    blobs: Blobs<'a>,
     first_block: u64,
     walk: Box<dyn Walk + 'a>,
     joiner: Joiner,
@@ -40,6 +41,7 @@ impl<'a> SenderScan<'a> {
         let first_block = *blocks.start();
         Ok(Self {
             archive,
+            blobs: Blobs::From(&[]),
             first_block,
             walk: archive.walk(sender, blocks, Gaps::Fail).await?,
             joiner: Joiner::new(sender.clone()),
@@ -48,6 +50,10 @@ impl<'a> SenderScan<'a> {
             last_part: None,
             look_back: Some(LookBack::before(archive, first_block)),
         })
+    }
+
+    pub fn with_blobs(self, blobs: Blobs<'a>) -> Self {
+        Self { blobs, ..self }
     }
 
     /// For a caller that has already read the batches which begin before the first block.
@@ -81,7 +87,7 @@ impl<'a> SenderScan<'a> {
     pub async fn step(&mut self) -> Result<Vec<Finding>> {
         if let Some(whole) = self.wholes.front() {
             let finding = match reaches(&whole.origins, self.first_block) {
-                true => Some(self.joiner.open(self.archive, whole).await?),
+                true => Some(self.joiner.open(self.archive, self.blobs, whole).await?),
                 false => None,
             };
             self.wholes.pop_front();

@@ -1,15 +1,15 @@
 //! Checks a receipt against the chain.
 
-use l1w_chain::{Address, Digest};
-use l1w_format::receipt::{Receipt, VERSION};
-use l1w_format::{FormatError, Place};
+use l1w_chain::{Address, Digest, SentTx};
+use l1w_format::receipt::{BY_PAYLOADS, BY_ROOT, Receipt, Transaction};
+use l1w_format::{FormatError, Frame, Place};
 
 use crate::join::Joiner;
-use crate::{Archive, Finding};
+use crate::{Archive, Blobs, Finding};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Verified {
-    /// The block of the batch's last part.
+    /// The last block that the receipt cites.
     pub block: u64,
     /// That block's, in seconds since the Unix epoch.
     pub time: u64,
@@ -17,7 +17,7 @@ pub struct Verified {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Disproof {
-    #[error("the receipt is of version {0}, and this release reads version {VERSION}")]
+    #[error("the receipt is of version {0}, and this release reads versions 1 and 2")]
     Version(u32),
     #[error(
         "the file is not the one that the receipt is for (a job made by --lines has no line end)"
@@ -48,7 +48,7 @@ pub async fn verify(
     data: Digest,
     sender: &Address,
 ) -> Result<Verified, Disproof> {
-    if receipt.version != VERSION {
+    if !matches!(receipt.version, BY_PAYLOADS | BY_ROOT) {
         return Err(Disproof::Version(receipt.version));
     } else if receipt.sha256 != data.0 {
         return Err(Disproof::OtherData);
@@ -66,20 +66,49 @@ pub async fn verify(
     if block > archive.finalized().await? {
         return Err(Disproof::NotFinal(block));
     }
+    match receipt.version {
+        BY_ROOT => check_root(archive, receipt, sender).await?,
+        _ => check_payloads(archive, receipt, sender).await?,
+    }
+    Ok(Verified { block, time: archive.time_of(block).await? })
+}
 
+async fn find(
+    archive: &dyn Archive,
+    cited: &Transaction,
+    sender: &Address,
+) -> Result<SentTx, Disproof> {
+    let place = Place { block: cited.block, position: cited.position };
+    let tx = archive.sent_at(sender, place).await?.filter(|tx| tx.hash.0 == cited.hash);
+    tx.ok_or(Disproof::Absent(place))
+}
+
+async fn check_root(
+    archive: &dyn Archive,
+    receipt: &Receipt,
+    sender: &Address,
+) -> Result<(), Disproof> {
+    let [cited] = &receipt.transactions[..] else { return Err(Disproof::NotABatch) };
+    let tx = find(archive, cited, sender).await?;
+    let frame = tx.frame(sender).ok_or(Disproof::NotABatch)?;
+    let (root, _) = Frame::parse(frame).map_err(Disproof::Unreadable)?;
+    (root.is_some() && root == receipt.root()).ok_or(Disproof::NotInBatch)
+}
+
+async fn check_payloads(
+    archive: &dyn Archive,
+    receipt: &Receipt,
+    sender: &Address,
+) -> Result<(), Disproof> {
     let (mut joiner, mut whole) = (Joiner::new(sender.clone()), None);
     for cited in &receipt.transactions {
-        let place = Place { block: cited.block, position: cited.position };
-        let tx = archive.sent_at(sender, place).await?.filter(|tx| tx.hash.0 == cited.hash);
-        let tx = tx.ok_or(Disproof::Absent(place))?;
+        let tx = find(archive, cited, sender).await?;
         whole = joiner.join(&tx).transpose().map_err(|_| Disproof::NotABatch)?;
     }
     let cited = receipt.transactions.iter().map(|tx| &tx.hash);
     let whole = whole.filter(|whole| whole.origins.iter().map(|(hash, _)| &hash.0).eq(cited));
-    match joiner.open(archive, &whole.ok_or(Disproof::NotABatch)?).await? {
-        Finding::Batch(batch) if receipt.is_borne_out_by(&batch.entries) => {
-            Ok(Verified { block, time: archive.time_of(block).await? })
-        }
+    match joiner.open(archive, Blobs::Skip, &whole.ok_or(Disproof::NotABatch)?).await? {
+        Finding::Batch(batch) if receipt.is_borne_out_by(&batch.entries) => Ok(()),
         Finding::Unreadable { why, .. } => Err(Disproof::Unreadable(why)),
         _ => Err(Disproof::NotInBatch),
     }

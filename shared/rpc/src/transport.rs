@@ -7,9 +7,9 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use reqwest::Client;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::redirect::Policy;
+use reqwest::{Client, RequestBuilder};
 use url::Url;
 
 use crate::Reply;
@@ -78,29 +78,39 @@ pub struct HttpTransport {
     url: NodeUrl,
 }
 
-impl HttpTransport {
-    pub fn new(url: NodeUrl) -> Self {
-        Self { client: OnceLock::new(), url }
-    }
-}
-
 #[async_trait]
 impl Transport for HttpTransport {
     fn name(&self) -> String {
         self.url.to_string()
     }
 
-    // reqwest's errors quote the URL, so none is kept.
     async fn post(&self, request: Bytes) -> Result<Reply, TransportError> {
+        let post = self.client()?.post(self.url.0.clone());
+        Self::send(post.header(CONTENT_TYPE, "application/json").body(request)).await
+    }
+}
+
+impl HttpTransport {
+    pub fn new(url: NodeUrl) -> Self {
+        Self { client: OnceLock::new(), url }
+    }
+
+    /// `path` and `query` are added to the URL's own, which may hold a key.
+    pub async fn get(&self, path: &str, query: &[(&str, &str)]) -> Result<Reply, TransportError> {
+        let mut url = self.url.0.clone();
+        url.set_path(&format!("{}/{path}", url.path().trim_end_matches('/')));
+        Self::send(self.client()?.get(url).query(query)).await
+    }
+
+    fn client(&self) -> Result<&Client, TransportError> {
         let client = self.client.get_or_init(|| {
             Client::builder().redirect(Policy::none()).user_agent(USER_AGENT).build().ok()
         });
-        let request = client
-            .as_ref()
-            .ok_or(TransportError::Unreachable)?
-            .post(self.url.0.clone())
-            .header(CONTENT_TYPE, "application/json")
-            .body(request);
+        client.as_ref().ok_or(TransportError::Unreachable)
+    }
+
+    // reqwest's errors quote the URL, so none is kept.
+    async fn send(request: RequestBuilder) -> Result<Reply, TransportError> {
         let mut response = request.send().await.map_err(|_| TransportError::Unreachable)?;
         let retry_after = response.headers().get(RETRY_AFTER);
         let retry_after = retry_after.and_then(|value| parse_retry_after(value.to_str().ok()?));

@@ -10,7 +10,7 @@ pub fn time(at: Millis) -> Timestamp {
 }
 
 pub fn cost(cost: Cost) -> wire::Cost {
-    wire::Cost { gas: cost.gas, fee: cost.fee.to_string() }
+    wire::Cost { gas: cost.gas, blob_gas: cost.blob_gas, fee: cost.fee.to_string() }
 }
 
 pub fn status(status: Status) -> JobStatus {
@@ -38,6 +38,7 @@ pub fn job(view: JobView) -> wire::Job {
         reason,
         tx_hash: tx_hashes.first().cloned(),
         tx_hashes: Some(tx_hashes).filter(|hashes| !hashes.is_empty()),
+        carrier: view.carrier,
         index: view.index,
         block_number: view.block,
         accepted_at: time(view.accepted_at),

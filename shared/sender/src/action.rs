@@ -17,6 +17,8 @@ pub enum Action {
         blocks: RangeInclusive<u64>,
         for_nonce: Option<u64>,
     },
+    /// Ask what blob gas costs.
+    AskBlobFee,
     /// Ask for a part's receipt, and what final blocks show of its nonce.
     Inspect(BatchId, u64),
 
@@ -63,6 +65,8 @@ pub enum Replacement {
     AddGas,
     /// With less of the part, or none of it, since it does not get into a block as it is.
     Displace(Carries),
+    /// As a blob transaction if it is a plain one, or the other way round, for a pool that takes only that sort.
+    SwitchSort,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

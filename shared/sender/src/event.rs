@@ -1,8 +1,8 @@
 use l1w_chain::{Hash, Inclusion, Wei};
 
 use crate::{
-    Account, Attempt, Batch, BatchId, Carries, ContextCandidate, Millis, Role, Sealed, SendState,
-    Tracking,
+    Account, Attempt, Batch, BatchId, Carries, ContextCandidate, Frame, Millis, Role, Sealed,
+    SendState, Tracking,
 };
 
 /// A change to what is stored of a lane.
@@ -50,6 +50,8 @@ pub enum BatchEvent {
     },
     /// The first unsigned part is cut after so many bytes.
     Split(usize),
+    /// The batch's blobs are unsigned, and these frames take their place.
+    MovedToCalldata(Vec<Frame>),
     /// The first unsigned part has its first attempt.
     Signed {
         send: Box<SendState>,

@@ -2,14 +2,14 @@
 
 use l1w_chain::Wei;
 
-use crate::{Attempt, ChainView, Fees, Reason};
+use crate::{Attempt, BlobOffer, ChainView, Fees, Reason};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Estimate {
     pub gas: u64,
     /// How much gas a price is for.
     pub gas_per_price: u64,
-    /// A bound on what the chain charges beside gas, such as a rollup's L1 fee.
+    /// A bound on what the chain charges beside gas, such as a rollup's L1 fee, or the price of blobs.
     pub surcharge: Wei,
     /// What must be at hand beyond the cost before it is signed, since nothing can be added later.
     pub margin: Wei,
@@ -20,12 +20,13 @@ impl Estimate {
         Self { gas, gas_per_price: 1, surcharge: 0, margin: 0 }
     }
 
-    /// The estimate from which an attempt's gas limit and worst cost were worked out.
+    /// The estimate from which an attempt's gas limit and worst cost were worked out, less its blobs.
     pub fn behind(attempt: &Attempt) -> Self {
         let for_gas = Self::of_gas(attempt.envelope.gas_limit);
         let surcharge =
             attempt.worst_cost.saturating_sub(for_gas.cost_at(attempt.envelope.fees.max_fee));
-        Self { surcharge, ..for_gas }
+        let for_blobs = attempt.envelope.blobs.map_or(0, BlobOffer::worst_cost);
+        Self { surcharge: surcharge.saturating_sub(for_blobs), ..for_gas }
     }
 
     pub fn cost_at(self, price: Wei) -> Wei {
@@ -76,9 +77,15 @@ pub fn opening_fees(view: &ChainView, fee_cap: Wei) -> Result<Fees, Reason> {
 }
 
 /// The least and the preferred fees that replace `old`. Nodes demand a tenth more on both the tip
-/// and the fee cap.
-pub fn replacement_fees(old: Fees, view: &ChainView, fee_cap: Wei) -> Result<(Wei, Fees), Reason> {
-    let raised = |fee: Wei| fee.saturating_add(fee.div_ceil(10).max(view.market.least_raise));
+/// and the fee cap, and twice as much of a blob transaction.
+pub fn replacement_fees(
+    old: Fees,
+    has_blobs: bool,
+    view: &ChainView,
+    fee_cap: Wei,
+) -> Result<(Wei, Fees), Reason> {
+    let step = |fee: Wei| if has_blobs { fee } else { fee.div_ceil(10) };
+    let raised = |fee: Wei| fee.saturating_add(step(fee).max(view.market.least_raise));
     let fresh = opening_fees(view, fee_cap)?;
     let tip = raised(old.tip).max(fresh.tip);
     let least = raised(old.max_fee).max(tip).max(view.base_fee + 1);
@@ -100,7 +107,7 @@ mod tests {
     fn a_bump_on_a_flat_quote_raises_both_fees_by_a_tenth_rounded_up() {
         for (old, least) in [(0, 1), (1, 2), (10, 11), (11, 13), (1_000_000_001, 1_100_000_002)] {
             let old_fees = Fees { max_fee: old, tip: old };
-            let (_, new) = replacement_fees(old_fees, &view(0, 0), Wei::MAX).unwrap();
+            let (_, new) = replacement_fees(old_fees, false, &view(0, 0), Wei::MAX).unwrap();
             assert_eq!(new, Fees { max_fee: least, tip: least });
         }
     }
@@ -110,7 +117,7 @@ mod tests {
         assert_eq!(opening_fees(&view(60, 50), 100), Ok(Fees { max_fee: 100, tip: 40 }));
         assert_eq!(opening_fees(&view(100, 1), 100), Err(Reason::FeeAboveCap));
         let old = Fees { max_fee: 95, tip: 1 };
-        assert_eq!(replacement_fees(old, &view(10, 1), 100), Err(Reason::FeeAboveCap));
+        assert_eq!(replacement_fees(old, false, &view(10, 1), 100), Err(Reason::FeeAboveCap));
     }
 
     #[test]

@@ -53,6 +53,7 @@ impl From<LaneRecord> for crate::LaneRecord {
                 foreign_search: old.foreign_search,
                 foreign_pending: old.stranger,
                 witnesses: old.witnesses,
+                ..NonceState::default()
             }),
             false => Account::Coins(old.purse),
         };
@@ -195,7 +196,7 @@ impl Live {
             let calldata = match content.reduced_to(carries) {
                 Content::Frame(frame) => frame.digest,
                 Content::Contract { data, .. } => Digest::of(&data),
-                Content::Empty | Content::Transfer { .. } => Digest::of(&[]),
+                _ => Digest::of(&[]),
             };
             let Attempt { envelope, signed, worst_cost, signed_at_block, .. } = old;
             crate::Attempt { envelope, signed, carries, calldata, worst_cost, signed_at_block }

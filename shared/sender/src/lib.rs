@@ -10,6 +10,7 @@
 
 mod action;
 mod apply;
+mod blob_pricing;
 mod decide;
 mod event;
 mod fees;
@@ -25,6 +26,7 @@ mod watch;
 
 pub use action::{Action, Reason, Replacement, Wait};
 pub use apply::{Conflict, apply};
+pub use blob_pricing::GAS_PER_BLOB;
 pub use decide::{Load, decide, hold_back};
 pub use event::{BatchEvent, ContextUse, Event, Outcome, Purpose, Restore};
 pub use fees::{Allowance, Estimate, opening_fees};

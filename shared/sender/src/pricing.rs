@@ -79,12 +79,14 @@ impl Situation<'_> {
         Some(size.max(ECONOMICAL_PART_BYTES)).filter(|size| *size < bytes)
     }
 
-    /// What the next attempt of a part offers. `value` is what the attempt sends beside its fee.
+    /// What the next attempt of a part offers. `value` is what the attempt sends beside its fee, and
+    /// `has_blobs` is its sort.
     pub fn replacement_fees(
         &self,
         send: &SendState,
         estimate: Estimate,
         value: Wei,
+        has_blobs: bool,
     ) -> Result<Fees, Reason> {
         // By the count alone, a later part could spend what the first one needs.
         let sends = self.lane.batches.iter().flat_map(|batch| batch.signed_parts());
@@ -102,9 +104,17 @@ impl Situation<'_> {
         };
 
         let answer = self.view.answers.nonces.get(&send.nonce).and_then(|nonce| nonce.broadcast);
-        let may_be_pooled = matches!(answer, Some(SendOutcome::Taken | SendOutcome::Underpriced));
+        // Only an attempt of its own sort can be in the pool that it goes to.
+        let Some(rival) = send.attempts().find(|attempt| attempt.has_blobs() == has_blobs) else {
+            let fees = self.opening_fees()?;
+            return allowance.afford(estimate, fees, self.view.base_fee + fees.tip);
+        };
+        let may_be_pooled = matches!(
+            answer,
+            Some(SendOutcome::Taken | SendOutcome::Underpriced | SendOutcome::OtherSort)
+        );
         let outbid =
-            replacement_fees(send.newest.envelope.fees, self.view, self.policy.caps.fee_cap)
+            replacement_fees(rival.envelope.fees, has_blobs, self.view, self.policy.caps.fee_cap)
                 .and_then(|(least, wanted)| allowance.afford(estimate, wanted, least));
         outbid.or_else(|reason| {
             // No pool holds an attempt that every node refuses, so there is nothing to outbid.

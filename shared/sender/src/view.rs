@@ -23,6 +23,9 @@ pub struct ChainView {
     pub balance: Wei,
     pub base_fee: Wei,
     pub tip: Wei,
+    /// The price of one unit of blob gas. It is asked for only when it matters, and stays None on a chain
+    /// that takes no blobs.
+    pub blob_fee: Option<Wei>,
     pub market: Market,
     /// The lane's coins as they were stored, and as they are after the final blocks since then.
     pub coins: Option<(UtxoSet, UtxoSet)>,
@@ -54,6 +57,7 @@ pub struct Answers {
     /// The blocks read for the lane's next nonces, until that is recorded.
     pub foreign: Option<NoncesUsed>,
     pub has_read_foreign: bool,
+    pub has_asked_blob_fee: bool,
     pub nonces: BTreeMap<u64, NonceAnswers>,
     /// Why a batch's next part could not be signed.
     pub unsigned: BTreeMap<BatchId, Wait>,
@@ -94,10 +98,12 @@ pub enum SendOutcome {
     Taken,
     NonceUsed,
     Underpriced,
+    /// A pool holds either an account's blob transactions or its plain ones, and this is of the other sort.
+    OtherSort,
     GasTooLow,
     InsufficientFunds,
     Unknown,
-    /// It has more bytes, gas or total fee than the node allows in one transaction.
+    /// It has more bytes, blobs, gas or total fee than the node allows in one transaction.
     TooLarge,
 }
 

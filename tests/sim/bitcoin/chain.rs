@@ -367,6 +367,7 @@ impl Chain {
             (1..).zip(&held.txs).map(move |(position, tx)| (block, position, tx))
         });
         let landed = placed.filter(|(_, _, tx)| tx.by_engine).map(|(block, position, tx)| Landed {
+            blobs: Vec::new(),
             place: l1w_format::Place { block, position },
             sender: tx.spent.last().unwrap().script_pubkey.to_string(),
             hash: tx.id.to_string(),

@@ -90,15 +90,20 @@ impl Run {
             let (tenant, payload) = (&request.tenant, self.payload(serial, items > 50));
             let submission = if let Some(stand_in) = request.stand_in(position) {
                 self.world.lock().audit.expect(tenant, stand_in, payload.clone());
-                Submission { key: None, entry: Entry::plain(payload) }
+                Submission::new(None, Entry::plain(payload))
             } else if self.chance(0.15) {
                 let key = format!("anchor {serial}");
                 self.world.lock().audit.expect_anchor(tenant, key.clone(), &payload);
-                Submission { key: Some(key), entry: Entry::plain(payload) }.in_mode(Mode::Anchor)
+                Submission::new(Some(key), Entry::plain(payload)).in_mode(Mode::Anchor)
             } else {
                 self.world.announce_for(tenant, serial.to_string(), payload).1
             };
-            request.submissions.push(submission);
+            let is_blob = submission.mode() == Mode::Embed && self.chance(self.blob_rate);
+            request.submissions.push(if is_blob {
+                submission.in_mode(Mode::Blob)
+            } else {
+                submission
+            });
         }
         self.remember(request)
     }
@@ -117,10 +122,8 @@ impl Run {
             let own = (0..self.pick(1..40)).map(|item| format!("{side} {}", first + item));
             let keys = Vec::from_iter(own.chain([format!("contested {first}")]));
             let payload = |key: &String| Bytes::from(format!("{tenant} {side} sends {key}"));
-            let submission = |key: &String| Submission {
-                key: Some(key.clone()),
-                entry: Entry::plain(payload(key)),
-            };
+            let submission =
+                |key: &String| Submission::new(Some(key.clone()), Entry::plain(payload(key)));
             let submissions = keys.iter().map(submission).collect();
             self.submit(self.remember(Request {
                 tenant: tenant.clone(),

@@ -18,8 +18,11 @@ impl Run {
             3 => (chain.max_mined_bytes, bitcoin.refuses_op_return) = (10_000, true),
             4 => chain.block_gas = 250_000,
             5 => chain.max_tx_fee = Some((ETHER / 500, "a refusal that nobody has seen before")),
+            6 => chain.answer_to_blobs = Some(Err("transaction type not supported")),
+            7 => chain.answer_to_blobs = Some(Ok(())),
             _ => {}
         }
+        chain.blob_fee = [1, GWEI / 16][state.random.usize(..2)];
     }
 
     pub fn disturb_chain(&self) {
@@ -29,7 +32,7 @@ impl Run {
             return state.bitcoin.disturb(lane, &mut state.random);
         }
         let (chain, random) = (&mut state.chain, &mut state.random);
-        match random.usize(..12) {
+        match random.usize(..14) {
             0 => chain.pool.clear(),
             1..=3 => chain.reorganise(random.usize(1..=2)),
             4 | 5 => chain.send_foreign(sender, b"not a frame".into()),
@@ -39,10 +42,13 @@ impl Run {
             }
             8 => chain.least_tip = [0, GWEI / 8][random.usize(..2)],
             9 => drop(chain.new_balances.insert(sender, [0, ETHER][random.usize(..2)])),
+            10 | 11 => {
+                chain.blob_fee = [1, GWEI / 16, GWEI / 4, 5 * GWEI, 60 * GWEI][random.usize(..5)]
+            }
             // A transaction that was evicted or replaced turns up at a miner after all.
             _ => {
-                if let Some(tx) = random.choice(&chain.seen) {
-                    chain.pool.insert((tx.from, tx.body.nonce), tx.clone());
+                if let Some(tx) = random.choice(&chain.seen).cloned() {
+                    chain.force_into_pool(tx);
                 }
             }
         }
@@ -64,8 +70,13 @@ impl Run {
             7 => node.no_past_state = true,
             8 => {
                 node.send_error = Some(
-                    ["nonce too low", "already known", "gremlins", "txpool is full"]
-                        [state.random.usize(..4)],
+                    [
+                        "nonce too low",
+                        "already known",
+                        "gremlins",
+                        "txpool is full",
+                        "address already reserved",
+                    ][state.random.usize(..5)],
                 )
             }
             9..=12 => {
@@ -87,6 +98,7 @@ impl Run {
         state.nodes.fill(NodeState::default());
         state.bitcoin.heal(self.world.senders.len());
         (state.chain.base_fee, state.chain.least_tip) = (GWEI, 0);
+        state.chain.blob_fee = state.chain.blob_fee.min(GWEI / 16);
         let funded = self.world.senders.iter().map(|sender| (*sender, 100 * ETHER));
         state.chain.new_balances.extend(funded);
     }

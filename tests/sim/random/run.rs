@@ -22,6 +22,8 @@ pub struct Run {
     pub requests: RefCell<Vec<Request>>,
     /// A restore may forget a winner, and then the loser may rightly land too.
     pub has_races: Cell<bool>,
+    /// The chance that a payload's mode is `blob`.
+    pub blob_rate: f64,
     /// The chance at each step that a client puts a key in a dataset.
     put_rate: f64,
     /// The chance at each step that an operator does something.
@@ -34,6 +36,7 @@ pub struct Run {
 impl Run {
     pub fn new(world: World, random: &mut fastrand::Rng) -> Rc<Self> {
         let run = Self {
+            blob_rate: [0.0, 0.3, 0.6, 0.95][random.usize(..4)],
             put_rate: if !world.setup.is_bitcoin && random.u8(..3) == 0 { 0.15 } else { 0.0 },
             operation_rate: if random.u8(..4) == 0 { 0.1 } else { 0.0 },
             // AWS refuses requests from a clock that is further off.

@@ -165,12 +165,14 @@ impl Query {
     }
 }
 
-/// With ANCHOR only a root of salted hashes goes on chain.
+/// With ANCHOR only a root of salted hashes goes on chain. With BLOB the bytes may go in a blob, which nodes
+/// keep for 18 days.
 #[derive(Clone, Copy, PartialEq, Eq, Enum)]
 #[graphql(remote = "l1w_engine::Mode")]
 enum EmbedMode {
     Embed,
     Anchor,
+    Blob,
 }
 
 struct Mutation;
@@ -200,7 +202,7 @@ impl Mutation {
             }
             (own, header) => own.or(header.map(|header| header.0.clone())),
         };
-        let submission = Submission { key, entry: Entry::plain(data) }
+        let submission = Submission::new(key, Entry::plain(data))
             .in_mode(mode.map(Into::into).unwrap_or_default());
         let answer =
             context.data::<Service>()?.submit(Default::default(), &network.0, &[submission]).await;

@@ -1,3 +1,4 @@
+pub mod blobs;
 pub mod datasets;
 pub mod debezium;
 pub mod jobs;

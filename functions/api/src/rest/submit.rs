@@ -49,7 +49,7 @@ pub async fn create(
     let (network, (submission, field)) = match (is_raw, body::query(&uri)?) {
         (true, RawQuery { network: Some(network), mode }) => {
             let entry = Entry::plain(body::bytes(body, MAX_PAYLOAD_BYTES).await?);
-            (network, (Submission { key, entry }.in_mode(mode.unwrap_or_default()), "body"))
+            (network, (Submission::new(key, entry).in_mode(mode.unwrap_or_default()), "body"))
         }
         (true, _) => return Err(ApiError::invalid("network", "missing; add ?network=NAME")),
         (false, RawQuery { network: None, mode: None }) => {
@@ -108,6 +108,7 @@ pub async fn quote(service: Service, body: Body) -> Result<Json<Quote>, ApiError
     let quote = quote.map_err(|why| items.explain(why))?;
     Ok(Json(Quote {
         gas: quote.gas,
+        blob_gas: quote.blob_gas,
         fee: quote.fee.to_string(),
         gas_unbatched: quote.gas_unbatched,
     }))

@@ -38,6 +38,7 @@ struct RequestAttributes {
     kind: Option<u8>,
     digest: Option<Bytes>,
     salt: Option<Bytes>,
+    blob: Option<bool>,
     key: Option<String>,
     key_id: Option<JobId>,
     position: Option<usize>,
@@ -155,6 +156,7 @@ fn from_request(request: &Request) -> Result<Item> {
         kind: item.map(|item| item.kind as u8),
         digest: item.map(|item| hash(item.digest)),
         salt: item.and_then(|item| item.salt).map(hash),
+        blob: item.and_then(|item| item.is_blob.then_some(true)),
         key_id: key.as_ref().map(|key| key.id).filter(|key| key.0 != id.0),
         key: key.and_then(|key| key.text),
         position: item.map(|item| item.position).filter(|position| *position > 0),
@@ -216,6 +218,7 @@ impl RequestAttributes {
             offset: 0,
             digest: hash("digest", self.digest.as_ref())?,
             salt: self.salt.as_ref().map(|salt| hash("salt", Some(salt))).transpose()?,
+            is_blob: self.blob == Some(true),
         };
         Ok(Contents::One { item, payload: self.payload.clone() })
     }

@@ -1,6 +1,6 @@
 use jiff::Timestamp;
-pub use l1w_format::Mode;
 pub use l1w_format::receipt::Receipt;
+pub use l1w_format::{Carrier, Mode};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
@@ -85,7 +85,10 @@ pub struct QuoteRequest {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Quote {
     pub gas: u64,
-    /// In wei or satoshis, as a decimal number. It counts the most that a rollup's L1 fee could be.
+    /// 131,072 for each blob.
+    #[serde(default)]
+    pub blob_gas: u64,
+    /// For both, in wei or satoshis, as a decimal number. It counts the most that a rollup's L1 fee could be.
     pub fee: String,
     /// At one transaction a payload, uncompressed.
     pub gas_unbatched: u64,
@@ -155,6 +158,8 @@ pub struct Job {
     pub tx_hash: Option<String>,
     /// One for each part of its batch. Once CONFIRMED, they are the mined ones.
     pub tx_hashes: Option<Vec<String>>,
+    /// What holds its batch, once that is sent.
+    pub carrier: Option<Carrier>,
     /// Its place among its batch's payloads.
     pub index: Option<usize>,
     /// The block that holds its batch's last part.
@@ -168,8 +173,15 @@ pub struct Job {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Cost {
     pub gas: u64,
-    /// In wei or satoshis, as a decimal number.
+    /// Left out unless the batch paid for blobs.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub blob_gas: u64,
+    /// For both, in wei or satoshis, as a decimal number.
     pub fee: String,
+}
+
+fn is_zero(amount: &u64) -> bool {
+    *amount == 0
 }
 
 /// With `key`, the one job that it made. Otherwise a page of the tenant's jobs, newest first.

@@ -3,12 +3,13 @@
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use l1w_format::Entry;
+use l1w_format::{Entry, Mode, blobs};
+use l1w_sender::GAS_PER_BLOB;
 use l1w_tenants::Quota;
 
 use super::{Refusal, Rejection, Submission};
-use crate::lane::LaneDriver;
-use crate::limits::MAX_BATCH_BYTES;
+use crate::lane::{LaneDriver, Offered};
+use crate::limits::{MAX_BATCH_BYTES, MAX_BLOB_BATCH_BYTES};
 use crate::model::{Tenant, Wei};
 use crate::{Engine, Result};
 
@@ -18,6 +19,7 @@ const BATCHES_PRICED: usize = 3;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Quote {
     pub gas: u64,
+    pub blob_gas: u64,
     pub fee: Wei,
     /// At one transaction a payload, uncompressed.
     pub gas_unbatched: u64,
@@ -40,7 +42,7 @@ impl Engine {
             let entries: Vec<_> =
                 submissions.iter().map(|submission| submission.entry.clone()).collect();
             match self.drivers(network).await?.first() {
-                Some(driver) => Ok(driver.quote(&entries).await?),
+                Some(driver) => Ok(driver.quote(&entries, submissions[0].mode()).await?),
                 None => Ok(Quote::default()),
             }
         }
@@ -48,16 +50,30 @@ impl Engine {
     }
 }
 
+/// As many as hold at most `most` bytes together.
+fn first_of(entries: &[Entry], most: usize) -> &[Entry] {
+    let mut bytes = 0;
+    let fitting = entries.iter().take_while(|entry| {
+        bytes += entry.data.len();
+        bytes <= most
+    });
+    &entries[..fitting.count()]
+}
+
 impl LaneDriver<'_> {
-    async fn quote(&self, entries: &[Entry]) -> Result<Quote> {
+    async fn quote(&self, entries: &[Entry], mode: Mode) -> Result<Quote> {
         let (sender, room) = (&self.id.sender, self.network.part_bytes);
-        let (view, price, lane, base) = futures::try_join!(
+        let (mut view, price, lane, base) = futures::try_join!(
             self.chain().view(sender),
             self.chain().data_price(sender),
             self.engine.lane_record(&self.id),
             self.estimate_or_floor(Bytes::new())
         )?;
         let context = lane.map(|lane| lane.value.context).unwrap_or_default();
+        if mode == Mode::Blob {
+            let fee = self.chain().blob_fee().await?;
+            view.blob_fee = fee.filter(|fee| *fee < self.network.caps.fee_cap);
+        }
 
         let mut quote = Quote::default();
         let (mut weight, mut gas_for_data) = (0, 0);
@@ -66,15 +82,31 @@ impl LaneDriver<'_> {
             if rest.is_empty() {
                 break;
             }
-            let mut bytes = 0;
-            let offered = rest.iter().take_while(|entry| {
-                bytes += entry.data.len();
-                bytes <= MAX_BATCH_BYTES
-            });
-            let draft = self.draft(offered.cloned().collect(), room, &context).await?;
+            let offered = Offered {
+                entries: first_of(rest, MAX_BLOB_BATCH_BYTES),
+                most_blobs: blobs::MAX_BLOBS,
+                affordable_blobs: blobs::MAX_BLOBS,
+                has_more_waiting: first_of(rest, MAX_BLOB_BATCH_BYTES).len() < rest.len(),
+                could_share: false,
+                view: &view,
+                context: &context,
+            };
+            if let Some(batch) = self.pack_in_blobs(offered).await? {
+                let count = blobs::count(batch.stream.len());
+                let estimate = self.estimate_or_floor(batch.frame()).await?;
+                quote.gas += estimate.gas;
+                quote.blob_gas += count as u64 * GAS_PER_BLOB;
+                quote.fee += estimate.cost_at(view.base_fee + view.tip);
+                quote.fee += view.cost_of_blobs(count).unwrap_or(0);
+                weight += price.weight(&batch.frame());
+                gas_for_data += estimate.gas.saturating_sub(base.gas);
+                rest = &rest[batch.entries.len()..];
+                continue;
+            }
+            let draft = self.draft(first_of(rest, MAX_BATCH_BYTES).into(), room, &context).await?;
             let encoded = draft.finish(l1w_format::Draft::cheapest)?;
             rest = &rest[encoded.entries.len()..];
-            for frame in self.frames(&encoded.packed, room) {
+            for frame in self.frames(encoded.root, &encoded.packed.stream, room) {
                 weight += price.weight(&frame);
                 let estimate = self.estimate_or_floor(frame).await?;
                 gas_for_data += estimate.gas.saturating_sub(base.gas);
@@ -86,6 +118,7 @@ impl LaneDriver<'_> {
             |entries: &[Entry]| entries.iter().map(|entry| entry.data.len() as u128).sum::<u128>();
         let (all, priced) = (size(entries), size(entries) - size(rest));
         quote.gas = (u128::from(quote.gas) * all / priced.max(1)) as u64;
+        quote.blob_gas = (u128::from(quote.blob_gas) * all / priced.max(1)) as u64;
         quote.fee = quote.fee.saturating_mul(all) / priced.max(1);
         // At this chain's own price for a byte, without asking it a thousand times.
         let raw_weight: u64 = entries.iter().map(|entry| price.weight(&entry.data)).sum();

@@ -1,8 +1,8 @@
 //! What became of one job: its receipt, and when each step happened.
 
-use l1w_format::Place;
-use l1w_format::anchor::{self, Node};
-use l1w_format::receipt::{self, Proof, Receipt, Transaction};
+use l1w_format::anchor::{self, Node, Sibling};
+use l1w_format::receipt::{BY_PAYLOADS, BY_ROOT, BlobProof, Proof, Receipt, Transaction};
+use l1w_format::{Place, blobs};
 
 use crate::model::{
     Batch, Digest, Job, JobId, JobState, Members, Millis, Moments, NetworkRecord, Tenant, keys,
@@ -45,9 +45,9 @@ impl Engine {
         let Some((job, batch)) = self.job_and_batch(tenant, id).await? else { return Ok(None) };
         let confirmation = match job.state() {
             JobState::Confirmed(confirmation) => Some(confirmation),
-            JobState::Claimed(claim) => {
-                batch.and_then(|batch| Members::of(&batch)?.confirmation(claim, job.item.size))
-            }
+            JobState::Claimed(claim) => batch
+                .as_ref()
+                .and_then(|batch| Members::of(batch)?.confirmation(claim, job.item.size)),
             _ => None,
         };
         let Some(confirmation) = confirmation else { return Ok(None) };
@@ -59,8 +59,9 @@ impl Engine {
         let transaction = |(hash, Place { block, position }): (crate::model::Hash, _)| {
             Transaction { hash: hash.0, block, position }
         };
-        Ok(Some(Receipt {
-            version: receipt::VERSION,
+        let (index, Digest(sha256)) = (confirmation.index, job.item.digest);
+        let mut receipt = Receipt {
+            version: BY_PAYLOADS,
             chain_id: network.chain_id,
             sender: origin.sender.0,
             transactions: confirmation
@@ -69,16 +70,27 @@ impl Engine {
                 .zip(origin.places)
                 .map(transaction)
                 .collect(),
-            index: confirmation.index,
-            sha256: job.item.digest.0,
-            anchor: self.proof(&job, origin.root).await?,
-        }))
+            index,
+            sha256,
+            anchor: None,
+            blob: None,
+        };
+        let sealed = batch.as_ref().and_then(Batch::sealed);
+        if let Some((Digest(salt), leaf)) = job.item.salt.zip(job.item.leaf()) {
+            receipt.anchor = Some(Proof { salt, path: self.path(&job, leaf, origin.root).await? });
+            if sealed.and_then(|it| it.anchors).is_some_and(|anchors| anchors.is_in_the_clear) {
+                receipt.version = BY_ROOT;
+                receipt.transactions.truncate(1);
+            }
+        } else if let Some(blobs) = sealed.and_then(|it| it.parts.first()?.content.blobs()) {
+            let kind = job.item.kind;
+            let path = self.path(&job, blobs::leaf(kind, index, &sha256), Some(blobs.root)).await?;
+            (receipt.version, receipt.blob) = (BY_ROOT, Some(BlobProof { kind, path }));
+        }
+        Ok(Some(receipt))
     }
 
-    async fn proof(&self, job: &Job, root: Option<Digest>) -> Result<Option<Proof>> {
-        let Some((Digest(salt), leaf)) = job.item.salt.zip(job.item.leaf()) else {
-            return Ok(None);
-        };
+    async fn path(&self, job: &Job, leaf: Node, root: Option<Digest>) -> Result<Vec<Sibling>> {
         let damaged =
             || Error::Corrupt(format!("the leaves of job {} are missing or damaged", job.id));
         let root = root.ok_or_else(damaged)?;
@@ -88,6 +100,6 @@ impl Engine {
             .position(|other| *other == leaf)
             .and_then(|place| anchor::root_and_path(&leaves, place));
         let (_, path) = found.filter(|(found, _)| *found == root.0).ok_or_else(damaged)?;
-        Ok(Some(Proof { salt, path }))
+        Ok(path)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use l1w_chain::Carrier;
 use l1w_sender::{Carries, Part};
 
 use super::Accepted;
@@ -29,6 +30,7 @@ pub struct JobView {
     pub kind: Kind,
     pub status: Status,
     pub tx_hashes: Vec<Hash>,
+    pub carrier: Option<Carrier>,
     pub index: Option<usize>,
     pub block: Option<u64>,
     pub accepted_at: Millis,
@@ -45,6 +47,7 @@ impl JobView {
             kind: job.item.kind,
             status,
             tx_hashes: Vec::new(),
+            carrier: None,
             index: None,
             block: None,
             accepted_at: Job::accepted_at(job.order()),
@@ -54,6 +57,7 @@ impl JobView {
 
     fn confirmed(job: &Job, confirmation: Confirmation) -> Self {
         Self {
+            carrier: confirmation.tx_hashes.first().and_then(Hash::usual_carrier),
             tx_hashes: confirmation.tx_hashes,
             index: Some(confirmation.index),
             block: Some(confirmation.block),
@@ -63,9 +67,10 @@ impl JobView {
     }
 
     fn in_batch(job: &Job, claim: Claim, batch: &Batch, blocked: Option<Reason>) -> Self {
-        let members = Members::of(batch);
+        let (members, carrier) =
+            (Members::of(batch), batch.parts().first().and_then(Part::carrier));
         if let Some(confirmation) = members.and_then(|all| all.confirmation(claim, job.item.size)) {
-            return Self::confirmed(job, confirmation);
+            return Self { carrier, ..Self::confirmed(job, confirmation) };
         }
         let sent: Option<Vec<_>> = batch.parts().iter().map(Part::whereabouts).collect();
         let Some((members, sent)) = members.zip(sent) else {
@@ -81,6 +86,7 @@ impl JobView {
         };
         Self {
             tx_hashes: sent.into_iter().map(|(hash, _)| hash.clone()).collect(),
+            carrier,
             index: Some(members.index_of(claim)),
             block,
             ..Self::of(job, Status::Mempool(reason))

@@ -13,6 +13,7 @@ pub struct Submission {
     pub key: Option<String>,
     /// For an anchor, the SHA-256 of its data.
     pub entry: Entry,
+    pub(crate) is_blob: bool,
 }
 
 /// What is wrong with one submission.
@@ -63,14 +64,20 @@ impl Refusal {
 }
 
 impl Submission {
+    /// In the mode `embed`.
+    pub fn new(key: Option<String>, entry: Entry) -> Self {
+        Self { key, entry, is_blob: false }
+    }
+
     pub fn anchor(key: Option<String>, digest: Digest) -> Self {
-        Self { key, entry: Entry { kind: Kind::AnchorRoot, data: digest.0.to_vec().into() } }
+        Self::new(key, Entry { kind: Kind::AnchorRoot, data: digest.0.to_vec().into() })
     }
 
     /// One that would be refused stays as it is, to be refused for the same cause.
     pub fn in_mode(self, mode: Mode) -> Self {
         match (mode, self.check()) {
             (Mode::Anchor, Ok(())) => Self::anchor(self.key, Digest::of(&self.entry.data)),
+            (Mode::Blob, _) => Self { is_blob: true, ..self },
             _ => self,
         }
     }
@@ -81,7 +88,11 @@ impl Submission {
     }
 
     pub fn mode(&self) -> Mode {
-        if self.entry.kind == Kind::AnchorRoot { Mode::Anchor } else { Mode::Embed }
+        match (self.entry.kind, self.is_blob) {
+            (Kind::AnchorRoot, _) => Mode::Anchor,
+            (_, true) => Mode::Blob,
+            (_, false) => Mode::Embed,
+        }
     }
 
     pub fn check(&self) -> Result<(), Refusal> {

@@ -76,6 +76,10 @@ impl Backlog {
         self.times().min()
     }
 
+    pub(super) fn jobs(&self) -> usize {
+        self.waiting.values().map(Waiting::jobs).sum()
+    }
+
     fn bytes(&self) -> usize {
         self.waiting.values().map(Waiting::bytes).sum()
     }
@@ -91,13 +95,13 @@ impl Backlog {
     }
 
     pub fn exceeds_a_batch(&self) -> bool {
-        self.waiting.values().map(Waiting::jobs).sum::<usize>() >= MAX_BATCH_JOBS
+        self.jobs() >= MAX_BATCH_JOBS
             || self.waiting.len() >= MAX_BATCH_REQUESTS
             || self.bytes() > MAX_BATCH_BYTES
     }
 
     /// The jobs that the next batch may hold, in its order. Each is a request and an index into its jobs.
-    pub(super) fn front(&self) -> Vec<(Place, usize)> {
+    pub(super) fn front(&self, most_bytes: usize) -> Vec<(Place, usize)> {
         let mut turns: Vec<_> = self.waiting.keys().map(|(turn, ..)| *turn).collect();
         turns.dedup();
         let have_led = turns.partition_point(|turn| *turn <= self.last_leader);
@@ -109,11 +113,12 @@ impl Backlog {
             })
         };
         let mut requests = 0;
-        let front =
-            take_turns(turns.into_iter().map(queue)).into_iter().take_while(|(_, index)| {
+        let front = take_turns(turns.into_iter().map(queue), most_bytes).into_iter().take_while(
+            |(_, index)| {
                 requests += usize::from(*index == 0);
                 requests <= MAX_BATCH_REQUESTS
-            });
+            },
+        );
         front.collect()
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use l1w_format::{Context, Kind, lay_out};
+use l1w_format::{Context, lay_out};
 use l1w_sender::{CompressionContext, ContextBatch, ContextCandidate};
 
 use super::LaneDriver;
@@ -70,10 +70,8 @@ impl Encoded {
             bytes: body.len(),
             weight: self.price.weight(packed.without_context()),
         };
-        // A root is random, and would take the place of a batch that later ones could learn from.
-        let is_root_alone = matches!(&self.payloads[..], [only] if only.kind == Kind::AnchorRoot);
-        ((body.len() < TOO_SHORT_TO_JUDGE && !is_root_alone)
-            || packed.stream.len() < body.len() / 10 * 9)
+        (!body.is_empty()
+            && (body.len() < TOO_SHORT_TO_JUDGE || packed.stream.len() < body.len() / 10 * 9))
             .then_some(candidate)
     }
 }

@@ -2,7 +2,9 @@
 
 use bytes::Bytes;
 use l1w_format::anchor::{self, Node};
-use l1w_format::{Assembler, Context, DataPrice, Draft, Entry, FormatError, Kind, Packed, Packing};
+use l1w_format::{
+    Assembler, Context, DataPrice, Draft, Entry, FormatError, Kind, Packed, Packing, Root,
+};
 use l1w_sender::CompressionContext;
 use l1w_sender::limits::ECONOMICAL_PART_BYTES;
 
@@ -13,7 +15,9 @@ use crate::{Error, Result};
 pub struct Encoded<Stream = Packed> {
     /// One for each job.
     pub entries: Vec<Entry>,
-    /// What goes on chain: the anchors' root, then the other entries.
+    /// Of the anchors, which come first.
+    pub root: Option<Node>,
+    /// The other entries, which are in the stream.
     pub payloads: Vec<Entry>,
     pub packed: Stream,
     /// By which the codec was chosen.
@@ -55,23 +59,32 @@ impl LaneDriver<'_> {
         let context = self.context(state).await?;
         let price = self.chain().data_price(&self.id.sender).await?;
         let leaves = leaves_in(&entries);
-        let root = anchor::root_and_path(&leaves, 0)
-            .map(|(root, _)| Entry { kind: Kind::AnchorRoot, data: root.to_vec().into() });
-        let mut payloads: Vec<_> =
-            root.into_iter().chain(entries[leaves.len()..].iter().cloned()).collect();
-        let packed = Draft::new(
-            &payloads,
-            Packing { capacity, context: context.as_ref(), order: state.order(), price },
-        )?;
-        entries.truncate(entries.len() - (payloads.len() - packed.count()));
-        payloads.truncate(packed.count());
-        Ok(Encoded { entries, payloads, packed, price, context_state: state.clone(), context })
+        let root = anchor::root_and_path(&leaves, 0).map(|(root, _)| root);
+        let packing = Packing { capacity, context: context.as_ref(), order: state.order(), price };
+        let packed = match &entries[leaves.len()..] {
+            [] => None,
+            others => Some(Draft::new(others, packing)?),
+        };
+        // A payload that needs more than the room goes alone, so that anchors do not wait for its parts.
+        let packed = packed.filter(|it| root.is_none() || it.count() > 1 || it.bytes() <= capacity);
+        let packed = packed.unwrap_or_else(Draft::empty);
+        entries.truncate(leaves.len() + packed.count());
+        let payloads = entries[leaves.len()..].into();
+        Ok(Encoded {
+            entries,
+            root,
+            payloads,
+            packed,
+            price,
+            context_state: state.clone(),
+            context,
+        })
     }
 
     /// These are what is stored. If nodes take only smaller parts, each goes out in slices.
-    pub(crate) fn frames(&self, packed: &Packed, room: usize) -> Vec<Bytes> {
+    pub(crate) fn frames(&self, anchors: Option<Node>, stream: &[u8], room: usize) -> Vec<Bytes> {
         let id = self.records().host.random_id().into_bytes();
-        l1w_format::cut(&packed.stream, id, room.max(ECONOMICAL_PART_BYTES))
+        l1w_format::cut_with_anchors(anchors, stream, id, room.max(ECONOMICAL_PART_BYTES))
             .into_iter()
             .map(Bytes::from)
             .collect()
@@ -80,8 +93,16 @@ impl LaneDriver<'_> {
 
 impl Encoded<Draft> {
     pub fn finish(self, choose: fn(&Draft) -> Result<Packed, FormatError>) -> Result<Encoded> {
-        let Self { entries, payloads, packed, price, context_state, context } = self;
-        Ok(Encoded { entries, payloads, packed: choose(&packed)?, price, context_state, context })
+        let Self { entries, root, payloads, packed, price, context_state, context } = self;
+        Ok(Encoded {
+            entries,
+            root,
+            payloads,
+            packed: choose(&packed)?,
+            price,
+            context_state,
+            context,
+        })
     }
 }
 
@@ -89,13 +110,14 @@ impl Cut {
     /// Nothing can be unpublished, so frames are read as a reader would before they are signed.
     pub fn check(&self) -> Result<()> {
         let mut assembler = Assembler::default();
-        let mut decoded = Vec::new();
+        let mut decoded = None;
         for frame in &self.frames {
             if let Some(whole) = assembler.push(frame, ())? {
-                decoded = self.encoded.packed.read_back(&whole.stream)?;
+                decoded = Some((whole.root, self.encoded.packed.read_back(&whole.stream)?));
             }
         }
-        match decoded == self.encoded.payloads {
+        let root = self.encoded.root.map(Root::Anchors);
+        match decoded.is_some_and(|read| read.0 == root && read.1 == self.encoded.payloads) {
             true => Ok(()),
             false => Err(Error::Corrupt("a batch does not decode to its payloads".into())),
         }

@@ -2,12 +2,14 @@
 //! and does it (`pass`), and stores each change before anything depends on it (`commit`).
 
 mod backlog;
+mod blob_batch;
 mod commit;
 mod confirm;
 mod context;
 mod encode;
 mod observe;
 mod open;
+mod open_blobs;
 mod pass;
 mod reindex;
 mod round;
@@ -20,6 +22,7 @@ mod waiting;
 use std::sync::Arc;
 
 pub use backlog::Backlog;
+pub(crate) use blob_batch::Offered;
 use bytes::Bytes;
 use l1w_chain::Call;
 use l1w_records::{Records, Stored};

@@ -6,8 +6,11 @@ use l1w_sender::limits::{ECONOMICAL_PART_BYTES, MAX_PARTS, SMALLEST_PART_BYTES};
 use l1w_sender::{Event, Load, Purpose, Wait, hold_back};
 
 use super::encode::{Cut, Encoded, leaves_in};
+use super::open_blobs::BlobJobs;
+use super::seal::Layout;
 use super::{Backlog, Pass};
 use crate::Result;
+use crate::limits::{MAX_BATCH_BYTES, MAX_BLOB_BATCH_BYTES};
 use crate::model::{Batch, Candidate, Job, Plan, Reason, Role, Turn, keys};
 
 /// With funds for less gas than this, a lane asks what the least transaction costs before it reads
@@ -25,7 +28,7 @@ enum Unfit {
 /// The jobs of the next batch, in its order, and the turn that they use up.
 struct Chosen {
     jobs: Vec<Job>,
-    cut: Cut,
+    layout: Layout,
     leader: Turn,
 }
 
@@ -33,7 +36,7 @@ impl Pass<'_> {
     pub(super) async fn open(&mut self, backlog: &mut Backlog, role: Role) -> Result<()> {
         backlog.note_last_seal(self.lane().record.last_seal);
         backlog.last_leader = Turn(self.lane().record.last_leader);
-        let Chosen { jobs, cut, leader } = match self.choose(backlog).await? {
+        let Chosen { jobs, layout, leader } = match self.choose(backlog).await? {
             Ok(Some(chosen)) => chosen,
             Ok(None) => {
                 self.view.answers.backlog = None;
@@ -52,7 +55,7 @@ impl Pass<'_> {
         self.record(Event::Added { batch: batch.into(), last_seal }).await?;
         backlog.remove(&plan.slots().into_iter().collect());
         backlog.last_leader = leader;
-        self.seal(id, &plan, jobs.into_iter().map(Some).collect(), Some(cut), role).await?;
+        self.seal(id, &plan, jobs.into_iter().map(Some).collect(), Some(layout), role).await?;
         backlog.adopt_last_seal(self.lane().record.last_seal);
         Ok(())
     }
@@ -65,31 +68,54 @@ impl Pass<'_> {
         }
         let mut room = self.situation().part_bytes();
         loop {
-            let (driver, context) = (self.driver, &self.lane().record.context);
-            let mut loaded = driver.load(backlog).await?;
+            let driver = self.driver;
+            let mut loaded = driver.load(backlog, MAX_BATCH_BYTES).await?;
             let first = loaded.first().map(|(job, _)| (job.request.turn, job.item.salt.is_some()));
             let Some((summary, (leader, is_led_by_anchor))) = backlog.summary().zip(first) else {
                 return Ok(Ok(None));
             };
+            let all = loaded.len();
+            if loaded.iter().any(|(job, _)| job.item.is_blob) {
+                match self.place_blob_jobs(backlog).await? {
+                    BlobJobs::AsCalldata => {}
+                    BlobJobs::Later => {
+                        loaded = driver.load(backlog, MAX_BLOB_BATCH_BYTES).await?;
+                        let mut bytes = 0;
+                        loaded.retain(|(job, _)| {
+                            bytes += if job.item.is_blob { 0 } else { job.item.size };
+                            !job.item.is_blob && bytes <= MAX_BATCH_BYTES
+                        });
+                    }
+                    BlobJobs::Wait(wait) => return Ok(Err(wait)),
+                    BlobJobs::Now(jobs, batch) => {
+                        return Ok(Ok(Some(Chosen { jobs, layout: Layout::Blobs(batch), leader })));
+                    }
+                }
+            }
+            let context = &self.lane().record.context;
+            let exceeds_a_batch = summary.exceeds_a_batch && loaded.len() > all / 2;
             loaded.sort_by_key(|(job, _)| job.item.salt.is_none());
             let (mut jobs, entries): (Vec<_>, Vec<_>) = loaded.into_iter().unzip();
             let anchors = leaves_in(&entries).len();
             let mut draft = driver.draft(entries.clone(), room, context).await?;
             // Else a stream of anchors would keep a payload that fills a part waiting for ever.
-            if draft.entries.len() == anchors && !is_led_by_anchor {
+            if draft.entries.len() == anchors && anchors < jobs.len() && !is_led_by_anchor {
                 jobs.drain(..anchors);
                 draft = driver.draft(entries[anchors..].into(), room, context).await?;
             }
             let bytes = draft.packed.bytes();
-            let is_full =
-                summary.exceeds_a_batch || draft.entries.len() < jobs.len() || bytes > room;
+            let is_full = exceeds_a_batch || draft.entries.len() < jobs.len() || bytes > room;
             if let Some(wait) = hold_back(self.situation(), summary, Load { is_full, bytes }) {
                 return Ok(Err(wait));
             }
             match self.fit(draft.finish(Draft::cheapest_to_read_back)?).await? {
                 Ok(cut) => {
                     jobs.truncate(cut.encoded.entries.len());
-                    return Ok(Ok(Some(Chosen { jobs, cut, leader })));
+                    return Ok(Ok(Some(Chosen {
+                        jobs,
+                        layout: Layout::Frames(cut.into()),
+                        leader,
+                    })));
                 }
                 Err(Unfit::Any(wait)) => return Ok(Err(wait)),
                 Err(Unfit::First(reason)) => backlog.pass_over(&jobs[0], reason),
@@ -116,11 +142,11 @@ impl Pass<'_> {
         loop {
             let (at, stream_bytes) = (self.situation(), encoded.packed.stream.len());
             room = room.min(at.part_bytes());
-            let frames = self.driver.frames(&encoded.packed, room);
+            let frames = self.driver.frames(encoded.root, &encoded.packed.stream, room);
             let smallest = stream_bytes.div_ceil(MAX_PARTS).max(SMALLEST_PART_BYTES);
             let piece = at.part_bytes().max(smallest).saturating_add(FRAME_OVERHEAD);
             let first = frames[0].slice(..piece.min(frames[0].len()));
-            let can_shed = encoded.payloads.len() > 1;
+            let can_shed = encoded.payloads.len() + usize::from(encoded.root.is_some()) > 1;
             let refused = match smallest {
                 SMALLEST_PART_BYTES if !can_shed && first.len() <= smallest => {
                     Unfit::Any(Reason::RefusedByNodes.into())

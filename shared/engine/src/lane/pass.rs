@@ -162,6 +162,7 @@ impl<'a> Pass<'a> {
             Action::Reindex => self.reindex().await,
             Action::Record(event) => self.take_in(event).await,
             Action::ReadBlocks { blocks, for_nonce } => self.read_blocks(blocks, for_nonce).await,
+            Action::AskBlobFee => self.ask_blob_fee().await,
             Action::Inspect(batch, nonce) => self.inspect(batch, nonce).await,
             Action::Open => self.open(backlog, role).await,
             Action::Seal(batch) => self.finish_sealing(batch, role).await,

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use l1w_chain::Call;
-use l1w_format::FRAME_OVERHEAD;
+use l1w_format::{FRAME_OVERHEAD, blobs, frame_of_blobs};
 use l1w_sender::{
-    Allowance, Attempt, BatchEvent, Carries, Content, Envelope, Estimate, Event, Fees, Frame,
-    Funding, NonceAnswers, Purpose, Replacement, SendState, Wait,
+    Allowance, Attempt, BatchEvent, BlobOffer, Blobs, Carries, Content, Envelope, Estimate, Event,
+    Fees, Frame, Funding, NonceAnswers, Purpose, Replacement, SendState, Wait,
 };
 use tokio::time::Instant;
 
@@ -22,10 +22,14 @@ use crate::{Error, Result};
 struct Unsigned {
     nonce: u64,
     call: Call,
+    /// What it holds of its part.
+    content: Content,
     carries: Carries,
     funding: Option<Funding>,
+    /// Without blobs.
     estimate: Estimate,
     fees: Fees,
+    blobs: Option<BlobOffer>,
 }
 
 impl Pass<'_> {
@@ -94,32 +98,62 @@ impl Pass<'_> {
             (None, _) => return Ok(Some(Reason::RefusedByNodes.into())),
         };
 
-        let (at, frame) = (self.situation(), content.frame());
-        let Allowance { budget, funds } = match frame {
-            Some(frame) => {
-                at.allowance_for_frame(estimate, frame.bytes(), self.batch(id)?.unsigned_bytes())
+        let (fees, blobs) = match &content {
+            Content::Blobs(blobs) => {
+                self.ask_blob_fee().await?;
+                let (at, count) = (self.situation(), blobs.hashes.len());
+                if at.gives_up_on(self.batch(id)?, blobs, estimate.gas) {
+                    return self.move_to_calldata(id, blobs).await.map(|()| None);
+                }
+                match at.first_blob_fees(estimate, count) {
+                    Ok((fees, offer)) => (fees, Some(offer)),
+                    Err(wait) => return Ok(Some(wait)),
+                }
             }
-            None => at.allowance(purpose),
-        };
-        let funds = funding.as_ref().map_or(funds.saturating_sub(call.value), |coins| coins.spare);
-        let fees = match at.first_fees(Allowance { budget, funds }, estimate) {
-            Ok(fees) => fees,
-            Err(wait) => {
-                return match frame.and_then(|frame| at.size_within_a_day(estimate, frame.bytes())) {
-                    Some(bytes) => {
-                        self.stage(Event::Batch(id, BatchEvent::Split(bytes))).map(|()| None)
-                    }
-                    None => Ok(Some(wait)),
+            _ => {
+                let (at, frame) = (self.situation(), content.frame());
+                let unsigned_bytes = self.batch(id)?.unsigned_bytes();
+                let Allowance { budget, funds } = match frame {
+                    Some(frame) => at.allowance_for_frame(estimate, frame.bytes(), unsigned_bytes),
+                    None => at.allowance(purpose),
                 };
+                let funds =
+                    funding.as_ref().map_or(funds.saturating_sub(call.value), |coins| coins.spare);
+                let smaller = frame.and_then(|frame| at.size_within_a_day(estimate, frame.bytes()));
+                match (at.first_fees(Allowance { budget, funds }, estimate), smaller) {
+                    (Ok(fees), _) => (fees, None),
+                    (Err(_), Some(bytes)) => {
+                        return self
+                            .stage(Event::Batch(id, BatchEvent::Split(bytes)))
+                            .map(|()| None);
+                    }
+                    (Err(wait), None) => return Ok(Some(wait)),
+                }
             }
         };
 
-        let unsigned = Unsigned { nonce, call, carries: Carries::All, funding, estimate, fees };
+        let carries = Carries::All;
+        let unsigned = Unsigned { nonce, call, content, carries, funding, estimate, fees, blobs };
         let (attempt, funding) = self.sign(unsigned).await?;
         let send = SendState::new(attempt, funding, self.view.finalized).into();
         let daily_budget = self.policy.caps.daily_budget;
         self.stage(Event::Batch(id, BatchEvent::Signed { send, purpose, daily_budget }))?;
         Ok(None)
+    }
+
+    /// Makes frames of a batch that was sealed in blobs.
+    async fn move_to_calldata(&mut self, id: BatchId, sealed: &Blobs) -> Result<()> {
+        let proven = self.driver.engine.proven_blobs(id, sealed).await?;
+        let stored = Vec::from_iter(proven.iter().map(|proven| &proven.blob));
+        let damaged = |why| Error::Corrupt(format!("the blobs of batch {id} are damaged: {why}"));
+        let stream = blobs::open(&stored, sealed.root.0)
+            .and_then(|_| blobs::stream_in(&stored))
+            .map_err(damaged)?;
+        let frames = self.driver.frames(None, &stream, self.situation().part_bytes());
+        let (frames, stored) = self.adopt_frames(id, frames);
+        self.driver.engine.store.put_blobs(stored).await?;
+        tracing::info!(batch = %id, "a batch goes as calldata, since blobs are dearer or refused");
+        self.stage(Event::Batch(id, BatchEvent::MovedToCalldata(frames)))
     }
 
     pub(super) async fn replace(
@@ -131,7 +165,13 @@ impl Pass<'_> {
         let (content, send) = self.batch(id)?.part_on(nonce).ok_or(Error::Overtaken)?;
         let carries = match how {
             Replacement::Displace(carries) => carries,
-            Replacement::Bump | Replacement::AddGas => send.newest.carries,
+            _ => send.newest.carries,
+        };
+        let has_blobs = match how {
+            Replacement::SwitchSort => !send.newest.has_blobs(),
+            // A plain one is cheaper, and goes through unless a pool holds the blobs.
+            Replacement::Displace(_) if content.blobs().is_some() => false,
+            _ => send.newest.has_blobs(),
         };
         let (content, send) = (content.reduced_to(carries), send.clone());
         let call = self.call_for(id, &content).await?;
@@ -141,36 +181,50 @@ impl Pass<'_> {
             Replacement::Displace(_) => {
                 Estimate { gas: self.driver.floor(&call.data).await?.gas, ..before }
             }
-            Replacement::Bump | Replacement::AddGas => before,
+            _ => before,
         };
         let estimate = self.estimate(&call, send.funding.as_ref()).await?.unwrap_or(fallback);
-        let fees = match self.situation().replacement_fees(&send, estimate, call.value) {
+        if has_blobs {
+            self.ask_blob_fee().await?;
+        }
+        let (at, count) = (self.situation(), content.blobs().map_or(1, |blobs| blobs.hashes.len()));
+        let offer = has_blobs.then(|| at.replacement_blob_offer(&send, count)).transpose();
+        let prices = offer.and_then(|blobs| {
+            Ok((
+                at.replacement_fees(&send, estimate.with_blobs(blobs), call.value, has_blobs)?,
+                blobs,
+            ))
+        });
+        let prices = match prices {
             _ if how == Replacement::AddGas && estimate.gas <= before.gas => Err(Wait::NextBlock),
-            fees => fees.map_err(Wait::from),
+            prices => prices.map_err(Wait::from),
         };
-        let Ok(fees) = fees else {
-            self.answers_on(nonce).unsigned = fees.err();
+        let Ok((fees, blobs)) = prices else {
+            self.answers_on(nonce).unsigned = prices.err();
             return Ok(());
         };
-        let unsigned = Unsigned { nonce, call, carries, funding: send.funding, estimate, fees };
+        let funding = send.funding;
+        let unsigned = Unsigned { nonce, call, content, carries, funding, estimate, fees, blobs };
         let attempt = self.sign(unsigned).await?.0.into();
         let daily_budget = self.policy.caps.daily_budget;
         self.stage(Event::Batch(id, BatchEvent::Replaced { attempt, daily_budget }))
     }
 
     async fn sign(&mut self, unsigned: Unsigned) -> Result<(Attempt, Option<Funding>)> {
-        let Unsigned { nonce, call, carries, funding, estimate, fees } = unsigned;
-        let (driver, envelope) = (self.driver, Envelope { nonce, gas_limit: estimate.gas, fees });
+        let Unsigned { nonce, call, content, carries, funding, estimate, fees, blobs } = unsigned;
+        let (driver, envelope) =
+            (self.driver, Envelope { nonce, gas_limit: estimate.gas, fees, blobs });
         let (signer, sender) = (&*driver.config.signer, &driver.id.sender);
+        let hashes = content.blobs().map_or(&[][..], |blobs| &blobs.hashes);
         let (signed, funding) =
-            driver.chain().sign(signer, sender, envelope, &call, funding).await?;
+            driver.chain().sign(signer, sender, envelope, &call, hashes, funding).await?;
         *self.answers_on(nonce) = NonceAnswers { is_new: true, ..NonceAnswers::default() };
         let attempt = Attempt {
             envelope,
             signed,
             carries,
             calldata: Digest::of(&call.data),
-            worst_cost: estimate.cost_at(fees.max_fee),
+            worst_cost: estimate.with_blobs(blobs).cost_at(fees.max_fee),
             signed_at_block: self.view.head,
         };
         Ok((attempt, funding))
@@ -182,11 +236,16 @@ impl Pass<'_> {
             self.commit().await?;
         }
         let (content, send) = self.batch(id)?.part_on(nonce).ok_or(Error::Overtaken)?;
-        let call = self.call_for(id, &content.reduced_to(send.newest.carries)).await?;
+        let content = content.reduced_to(send.newest.carries);
+        let call = self.call_for(id, &content).await?;
+        let blobs = match content.blobs() {
+            Some(blobs) => self.driver.engine.proven_blobs(id, blobs).await?,
+            None => Vec::new(),
+        };
         let is_new = self.answers_on(nonce).is_new;
         let reach = if is_new { Reach::FirstToAnswer } else { Reach::EveryNode };
         let send = self.send_state(id, nonce)?;
-        let answer = self.driver.chain().broadcast(send, &call, reach).await?;
+        let answer = self.driver.chain().broadcast(send, &call, &blobs, reach).await?;
         if is_new {
             tracing::info!(batch = %id, tx = %send.newest.signed.hash, nonce, ?answer, "broadcast");
         }
@@ -240,6 +299,7 @@ impl Pass<'_> {
         Ok(match content {
             Content::Empty => self.driver.call_to_self(Bytes::new()),
             Content::Frame(frame) => self.driver.call_to_self(self.calldata(batch, frame).await?),
+            Content::Blobs(blobs) => self.driver.call_to_self(frame_of_blobs(blobs.root.0).into()),
             Content::Transfer { to, value } => {
                 Call { to: to.clone(), value: *value, data: Bytes::new() }
             }

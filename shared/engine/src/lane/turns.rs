@@ -1,6 +1,6 @@
 //! Shares a batch among tenants.
 
-use crate::limits::{MAX_BATCH_BYTES, MAX_BATCH_JOBS};
+use crate::limits::MAX_BATCH_JOBS;
 
 /// What each tenant may add in the first round, if its first job is no larger. It doubles with each round, so
 /// that a tenant's jobs stay in long runs, which compress better.
@@ -9,9 +9,12 @@ const FIRST_SHARE_JOBS: usize = 32;
 
 /// Takes from each queue in turn until a batch is full. A queue gives its jobs in order, each with its size.
 /// Compression may end the batch early, so the first queue is the surest to be served.
-pub fn take_turns<T>(queues: impl Iterator<Item = impl Iterator<Item = (T, usize)>>) -> Vec<T> {
+pub fn take_turns<T>(
+    queues: impl Iterator<Item = impl Iterator<Item = (T, usize)>>,
+    mut room: usize,
+) -> Vec<T> {
     let mut queues: Vec<_> = queues.map(Iterator::peekable).collect();
-    let (mut taken, mut room, mut shares) = (Vec::new(), MAX_BATCH_BYTES, 1);
+    let (mut taken, mut shares) = (Vec::new(), 1);
     while !queues.is_empty() && taken.len() < MAX_BATCH_JOBS {
         queues.retain_mut(|queue| {
             let most_jobs = MAX_BATCH_JOBS.min(taken.len() + shares * FIRST_SHARE_JOBS);
@@ -33,12 +36,13 @@ pub fn take_turns<T>(queues: impl Iterator<Item = impl Iterator<Item = (T, usize
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::limits::MAX_BATCH_BYTES;
 
     fn taken(queues: &[(usize, usize)]) -> Vec<usize> {
         let queue = |(name, (jobs, size)): (usize, &(usize, usize))| {
             std::iter::repeat_n((name, *size), *jobs)
         };
-        take_turns(queues.iter().enumerate().map(queue))
+        take_turns(queues.iter().enumerate().map(queue), MAX_BATCH_BYTES)
     }
 
     #[test]

@@ -24,6 +24,9 @@ pub struct Item {
     /// Only an anchor has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub salt: Option<Digest>,
+    /// Its mode is `blob`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_blob: bool,
 }
 
 /// An idempotency key.
@@ -56,7 +59,12 @@ impl Item {
             Some(digest) => (1, Digest(digest), Some(Digest(salt()))),
             None => (entry.data.len(), Digest::of(&entry.data), None),
         };
-        Self { key, position: 0, kind: entry.kind, size, offset: 0, digest, salt }
+        Self { key, position: 0, kind: entry.kind, size, offset: 0, digest, salt, is_blob: false }
+    }
+
+    /// What a repeat under its key must match. Asking for lasting bytes is not a repeat of asking for a blob.
+    pub(crate) fn content(&self) -> (Kind, Digest, bool) {
+        (self.kind, self.digest, self.is_blob)
     }
 
     pub fn key_id(&self) -> Option<JobId> {
@@ -68,6 +76,10 @@ impl Item {
     }
 
     pub fn mode(&self) -> Mode {
-        if self.salt.is_some() { Mode::Anchor } else { Mode::Embed }
+        match (self.salt, self.is_blob) {
+            (Some(_), _) => Mode::Anchor,
+            (None, true) => Mode::Blob,
+            (None, false) => Mode::Embed,
+        }
     }
 }

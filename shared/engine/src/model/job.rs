@@ -122,8 +122,7 @@ impl Job {
     }
 
     pub(crate) fn has_content(&self, network: &str, item: &Item) -> bool {
-        (&*self.request.network, self.item.kind, self.item.digest)
-            == (network, item.kind, item.digest)
+        (&*self.request.network, self.item.content()) == (network, item.content())
     }
 
     pub(crate) fn order_at(millis: Millis) -> u64 {

@@ -82,3 +82,12 @@ pub fn context(batch: BatchId, candidate: &ContextCandidate) -> String {
 pub fn leaves(root: Digest) -> String {
     format!("leaves#{root}")
 }
+
+pub fn blob(batch: BatchId, versioned_hash: Digest) -> String {
+    format!("blob#{batch}#{versioned_hash}")
+}
+
+/// Any batch that has the blob will do, so a later one may write over this.
+pub fn batch_of_blob(versioned_hash: Digest) -> String {
+    format!("blob#{versioned_hash}")
+}

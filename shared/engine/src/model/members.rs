@@ -78,7 +78,11 @@ fn share(cost: Cost, bytes: Range<usize>, total_bytes: usize) -> Cost {
         let up_to = |end: usize| amount.saturating_mul(end as u128) / total_bytes.max(1) as u128;
         up_to(bytes.end) - up_to(bytes.start)
     };
-    Cost { gas: of(cost.gas.into()) as u64, fee: of(cost.fee) }
+    Cost {
+        gas: of(cost.gas.into()) as u64,
+        blob_gas: of(cost.blob_gas.into()) as u64,
+        fee: of(cost.fee),
+    }
 }
 
 #[cfg(test)]
@@ -87,7 +91,7 @@ mod tests {
 
     #[test]
     fn shares_add_up_to_the_whole() {
-        let cost = Cost { gas: 21_001, fee: 999_999_999_999 };
+        let cost = Cost { gas: 21_001, blob_gas: 131_072, fee: 999_999_999_999 };
         let shares = [0..1, 1..4, 4..7].map(|bytes| share(cost, bytes, 7));
         assert_eq!(shares.into_iter().sum::<Cost>(), cost);
     }

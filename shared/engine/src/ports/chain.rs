@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use l1w_chain::{Address, Call, Hash, Inclusion, Reach, SentTx, Wei};
+use l1w_chain::{Address, Call, Digest, Hash, Inclusion, Reach, SentTx, Wei};
 use l1w_format::{DataPrice, Place};
 use l1w_sender::{
     Account, ChainView, Envelope, Estimate, Funding, Glance, LaneRecord, NoncesUsed, SendOutcome,
@@ -12,7 +12,7 @@ use l1w_sender::{
 use serde::{Deserialize, Serialize};
 
 use super::Signer;
-use crate::Result;
+use crate::{Error, Result};
 
 /// The last transaction of a key's history that has been read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,8 +21,18 @@ pub struct HistoryCursor {
     pub nonce: u64,
 }
 
+/// A commitment and 128 cell proofs, of 48 bytes each.
+pub const PROOF_BYTES: usize = 129 * 48;
+
+/// An EIP-4844 blob, with all that a node needs beside it.
+pub struct ProvenBlob {
+    pub versioned_hash: Digest,
+    pub proofs: Vec<u8>,
+    pub blob: Vec<u8>,
+}
+
 /// A network's nodes, as one lane's driver uses them. An adapter reads, signs and sends. It decides
-/// nothing, and changes no stored record. The methods with a default are for chains of coins.
+/// nothing, and changes no stored record. The methods with a default are for chains of coins, or with blobs.
 #[async_trait]
 pub trait Chain: Send + Sync {
     fn address(&self, public_key: &[u8]) -> Result<Address>;
@@ -74,18 +84,34 @@ pub trait Chain: Send + Sync {
     /// What the chain charges for a transaction that carries some bytes as they are.
     async fn data_price(&self, sender: &Address) -> Result<DataPrice>;
 
-    /// Gives `funding` back with its commit transaction, if it lacked one that it needs.
+    /// The price of one unit of blob gas. None if the chain takes no blobs.
+    async fn blob_fee(&self) -> Result<Option<Wei>> {
+        Ok(None)
+    }
+
+    fn prove_blob(&self, _blob: Vec<u8>) -> Result<ProvenBlob> {
+        Err(Error::Settings("the chain takes no blobs".into()))
+    }
+
+    /// `blobs` are the versioned hashes of a batch's. Gives `funding` back with its commit transaction, if it lacked one that it needs.
     async fn sign(
         &self,
         signer: &dyn Signer,
         sender: &Address,
         envelope: Envelope,
         call: &Call,
+        blobs: &[Digest],
         funding: Option<Funding>,
     ) -> Result<(Signature, Option<Funding>)>;
 
     /// Sends the newest attempt, and gives the most hopeful answer of the nodes reached.
-    async fn broadcast(&self, send: &SendState, call: &Call, reach: Reach) -> Result<SendOutcome>;
+    async fn broadcast(
+        &self,
+        send: &SendState,
+        call: &Call,
+        blobs: &[ProvenBlob],
+        reach: Reach,
+    ) -> Result<SendOutcome>;
 
     /// Where one of these transactions is, if a node knows. None proves nothing. Without `block`,
     /// only a recent one is sure to be found.

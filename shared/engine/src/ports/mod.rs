@@ -4,7 +4,7 @@ mod chain;
 mod store;
 
 use async_trait::async_trait;
-pub use chain::{Chain, HistoryCursor};
+pub use chain::{Chain, HistoryCursor, PROOF_BYTES, ProvenBlob};
 pub use l1w_chain::Reach;
 pub use l1w_records::{Host, SystemHost};
 pub use store::{Insert, Store};

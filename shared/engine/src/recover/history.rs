@@ -1,15 +1,16 @@
 //! Reads a halted lane's history as a reader would, and finds the batches that the table has forgotten.
 
 use l1w_chain::Inclusion;
-use l1w_format::{Assembled, Assembler, Kind, Library, Place};
+use l1w_format::{Assembled, Assembler, Library, Place, Root};
 use l1w_sender::recovery::after_reading;
-use l1w_sender::{Anchors, Content, Frame, Part, Phase, Progress, Sealed};
+use l1w_sender::{Content, Frame, Part, Phase, Progress, Sealed};
 use uuid::Uuid;
 
 use super::checkpoint::{Checkpoint, Found, LaneProgress};
+use super::contents::BlobReader;
 use super::unpublished::Unpublished;
 use crate::lane::{LaneDriver, Pass};
-use crate::model::{Batch, BatchId, Claim, Digest, Hash, Job, Roster};
+use crate::model::{Batch, BatchId, Digest, Hash};
 use crate::ports::HistoryCursor;
 use crate::{Error, Result};
 
@@ -22,6 +23,7 @@ struct Reader<'a> {
     driver: &'a LaneDriver<'a>,
     assembler: Assembler<(Hash, Place)>,
     library: Library,
+    blobs: Option<&'a dyn BlobReader>,
 }
 
 impl Pass<'_> {
@@ -30,13 +32,14 @@ impl Pass<'_> {
         &mut self,
         checkpoint: &mut Checkpoint<'_>,
         unpublished: &mut Unpublished,
+        blobs: Option<&dyn BlobReader>,
     ) -> Result<bool> {
         let (driver, record) = (self.driver, self.lane().record.clone());
         let sender = &driver.id.sender;
         let stored = checkpoint.of_lane(sender).cloned();
         let LaneProgress { mut cursor, loose_parts } = stored.unwrap_or_else(|| self.known_parts());
         let mut reader =
-            Reader { driver, assembler: Assembler::default(), library: Library::default() };
+            Reader { driver, assembler: Assembler::default(), library: Library::default(), blobs };
         for (hash, place) in loose_parts {
             let lacks = || Error::Nodes(format!("block {} lacks {hash}", place.block));
             let frame = driver.chain().frame_at(sender, place).await?.ok_or_else(lacks)?;
@@ -87,7 +90,7 @@ impl Pass<'_> {
     }
 }
 
-type Whole = Assembled<(Hash, Place)>;
+pub type Whole = Assembled<(Hash, Place)>;
 
 impl Reader<'_> {
     /// None if the table knows that it landed, or if it holds no job of this stack.
@@ -99,7 +102,10 @@ impl Reader<'_> {
         let Some((last, _)) = whole.origins.last() else { return Ok(None) };
         let engine = self.driver.engine;
         let roster = match engine.roster_in(last).await? {
-            None => self.match_by_content(&whole, unpublished).await?,
+            None => {
+                let readers = (&mut self.library, self.blobs);
+                self.driver.match_by_content(&whole, readers, unpublished).await?
+            }
             roster => roster,
         };
         let Some(roster) = roster else { return Ok(None) };
@@ -114,66 +120,19 @@ impl Reader<'_> {
         let id = BatchId(Uuid::from_bytes(Digest::of(last.0.as_bytes()).prefix()));
         let (jobs, mut batch) = (roster.members().count(), roster.batch);
         let sealed = batch.sealed().cloned().unwrap_or_default();
-        let parts = self.landed_parts(&whole).await?;
+        let content = match (whole.root, sealed.parts.first()) {
+            (Some(Root::Blobs(_)), Some(part)) => part.content.clone(),
+            // Nothing reads the frame of a batch that is done.
+            _ => Content::Frame(Frame::of(&whole.stream)),
+        };
+        let parts = self.landed_parts(&whole, content).await?;
         (batch.id, batch.moments.confirmed) = (id, Some(engine.now()));
         batch.phase = Phase::Done(Sealed { parts, context_candidate: None, ..sealed });
         Ok(Some((batch, jobs)))
     }
 
-    /// For a batch that has no roster, because another stack or an earlier release made it, or because every
-    /// table was rolled back. Each payload is taken for the oldest unpublished job with its content.
-    async fn match_by_content(
-        &mut self,
-        whole: &Whole,
-        unpublished: &mut Unpublished,
-    ) -> Result<Option<Roster>> {
-        let (driver, engine) = (self.driver, self.driver.engine);
-        let Some(last) = whole.origins.iter().map(|(_, place)| *place).max() else {
-            return Ok(None);
-        };
-        let fetch = |place| driver.chain().frame_at(&driver.id.sender, place);
-        let opened =
-            self.library.open(&whole.stream, last, whole.origins.len() == 1, fetch).await?;
-        let Ok(entries) = opened else { return Ok(None) };
-
-        // Without its leaves, which another stack's table would hold, a root matches no job.
-        let root = entries.first().filter(|entry| entry.kind == Kind::AnchorRoot);
-        let root = root.and_then(|entry| entry.data[..].try_into().ok()).map(Digest);
-        let leaves = match root {
-            Some(root) => engine.leaves(root).await?.unwrap_or_default(),
-            None => Vec::new(),
-        };
-        let anchors =
-            root.filter(|_| !leaves.is_empty()).map(|root| Anchors { count: leaves.len(), root });
-        let others = entries.iter().skip(usize::from(anchors.is_some()));
-        let contents = (leaves.into_iter().map(|leaf| ((Kind::AnchorRoot, Digest(leaf)), 1)))
-            .chain(others.map(|entry| ((entry.kind, Digest::of(&entry.data)), entry.data.len())));
-
-        let (id, mut sizes, mut offset) = (driver.new_batch_id(), Vec::new(), 0);
-        let (mut slots, mut claims) = (Vec::new(), Vec::new());
-        for (slot, (content, size)) in contents.enumerate() {
-            if let Some(job) = unpublished.take(&content) {
-                slots.push(job);
-                claims.push(Claim { batch: id, slot, offset });
-            }
-            sizes.push(size);
-            offset += size;
-        }
-        if slots.is_empty() {
-            return Ok(None);
-        }
-        let jobs = engine.jobs_at(&slots).await?;
-        let phase = Phase::Sealed(Sealed { stream_id: id.0, anchors, ..Sealed::default() });
-        let batch = Batch { phase, ..Batch::open(id, driver.id.clone(), engine.now(), &sizes) };
-        let roster = Roster::new(batch, Job::claimed(&jobs, claims));
-        engine.store.put_blobs(roster.blobs()?).await?;
-        Ok(Some(roster))
-    }
-
-    async fn landed_parts(&self, whole: &Whole) -> Result<Vec<Part>> {
+    async fn landed_parts(&self, whole: &Whole, content: Content) -> Result<Vec<Part>> {
         let (chain, sender, mut parts) = (self.driver.chain(), &self.driver.id.sender, Vec::new());
-        // Nothing reads the frame of a batch that is done.
-        let content = Content::Frame(Frame::of(&whole.stream));
         for (hash, place) in &whole.origins {
             let mined =
                 chain.inclusion(sender, std::slice::from_ref(hash), Some(place.block)).await?;

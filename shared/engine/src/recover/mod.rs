@@ -6,6 +6,7 @@
 //! again. Each step stores how far it has got, so the command may die at any point and be run again.
 
 mod checkpoint;
+mod contents;
 mod history;
 mod keys;
 mod reinstate;
@@ -21,6 +22,7 @@ use l1w_sender::{BatchEvent, Content, Event};
 use tokio::time::Instant;
 
 use self::checkpoint::Checkpoint;
+pub use self::contents::BlobReader;
 use self::unpublished::Unpublished;
 use crate::lane::{Pass, Scope};
 use crate::model::Reason;
@@ -42,10 +44,23 @@ pub enum Recovery {
 
 impl Engine {
     pub fn recover<'a>(&'a self, network: &'a Network) -> LocalBoxFuture<'a, Result<Recovery>> {
-        self.recovery_step(network).boxed_local()
+        self.recover_with(network, None)
     }
 
-    async fn recovery_step(&self, network: &Network) -> Result<Recovery> {
+    /// `blobs` is needed only for a batch in blobs that has no roster. Without it, such a batch may be an error.
+    pub fn recover_with<'a>(
+        &'a self,
+        network: &'a Network,
+        blobs: Option<&'a dyn BlobReader>,
+    ) -> LocalBoxFuture<'a, Result<Recovery>> {
+        self.recovery_step(network, blobs).boxed_local()
+    }
+
+    async fn recovery_step(
+        &self,
+        network: &Network,
+        blobs: Option<&dyn BlobReader>,
+    ) -> Result<Recovery> {
         // Before the lanes, so that a step which rests on lanes of an earlier recovery stores nothing.
         let mut checkpoint = Checkpoint::read(self, network).await?;
         let drivers = self.drivers(network).await?;
@@ -92,7 +107,8 @@ impl Engine {
         let mut unpublished = Unpublished::read(self, &passes).await?;
         let mut has_used_up_enough = true;
         for pass in passes.iter_mut().filter(|_| checkpoint.needs_history).collect::<Vec<_>>() {
-            has_used_up_enough &= pass.match_history(&mut checkpoint, &mut unpublished).await?;
+            has_used_up_enough &=
+                pass.match_history(&mut checkpoint, &mut unpublished, blobs).await?;
         }
         if !has_used_up_enough {
             return Ok(Recovery::Waiting(Reason::AwaitingFinality));

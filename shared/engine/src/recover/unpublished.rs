@@ -6,12 +6,18 @@ use l1w_format::Kind;
 
 use super::keys::in_portions;
 use crate::lane::Pass;
-use crate::limits::{MAX_REQUEST_ITEMS, SHARDS};
+use crate::limits::{MAX_BATCH_JOBS, MAX_REQUEST_ITEMS, SHARDS};
 use crate::model::{Batch, BatchId, Digest, Fate, Job, Plan, Request, RequestId, Slot, keys};
 use crate::{Engine, Error, Result};
 
 /// A payload's kind and digest; for an anchor, its leaf.
 pub type Content = (Kind, Digest);
+
+#[derive(Clone, Copy)]
+pub struct Payload {
+    pub content: Content,
+    pub size: usize,
+}
 
 pub struct Unpublished {
     requests: Vec<RequestId>,
@@ -19,6 +25,8 @@ pub struct Unpublished {
     unlanded: BTreeSet<BatchId>,
     /// Of jobs with equal content, the oldest is last.
     by_content: BTreeMap<Content, Vec<(u64, Slot)>>,
+    /// Those of them whose mode is `blob`, oldest first.
+    blob_jobs: BTreeMap<(u64, Slot), Payload>,
 }
 
 impl Unpublished {
@@ -35,8 +43,12 @@ impl Unpublished {
             let shown = pass.driver.list_waiting(&Vec::from_iter(shards), usize::MAX).await?;
             ids.extend(shown.requests.iter().map(|request| request.id));
         }
-        let mut all =
-            Self { requests: ids.into_iter().collect(), unlanded, by_content: BTreeMap::new() };
+        let mut all = Self {
+            requests: ids.into_iter().collect(),
+            unlanded,
+            by_content: BTreeMap::new(),
+            blob_jobs: BTreeMap::new(),
+        };
 
         let mut by_content: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for ids in all.requests.chunks(MAX_REQUEST_ITEMS) {
@@ -46,6 +58,12 @@ impl Unpublished {
                 for job in engine.jobs_of(requests, |it, number| all.holds(it, number)).await? {
                     let content = (job.item.kind, job.item.leaf().map_or(job.item.digest, Digest));
                     by_content.entry(content).or_default().push((job.order(), job.slot()));
+                    if job.item.is_blob {
+                        all.blob_jobs.insert(
+                            (job.order(), job.slot()),
+                            Payload { content, size: job.item.size },
+                        );
+                    }
                 }
             }
         }
@@ -59,9 +77,19 @@ impl Unpublished {
         *fate == Fate::Waiting || fate.batch().is_some_and(|batch| self.unlanded.contains(&batch))
     }
 
-    /// The oldest job with this content that has no match yet.
-    pub fn take(&mut self, content: &Content) -> Option<Slot> {
-        Some(self.by_content.get_mut(content)?.pop()?.1)
+    /// The oldest job with this content that has no match yet. A blob does not do for a job of another mode.
+    pub fn take(&mut self, content: &Content, is_in_blobs: bool) -> Option<Slot> {
+        let alike = self.by_content.get_mut(content)?;
+        let job = alike.remove(
+            alike.iter().rposition(|job| !is_in_blobs || self.blob_jobs.contains_key(job))?,
+        );
+        self.blob_jobs.remove(&job);
+        Some(job.1)
+    }
+
+    /// As many as one batch may hold, of those that have no match yet.
+    pub fn oldest_blob_jobs(&self) -> Vec<Payload> {
+        self.blob_jobs.values().take(MAX_BATCH_JOBS).copied().collect()
     }
 
     /// Once the history is read: writes the keys that a torn backup lacks, and cancels the jobs that lack

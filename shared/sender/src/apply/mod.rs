@@ -5,10 +5,10 @@ mod settle;
 
 use l1w_chain::Wei;
 
-use self::settle::{admit_to_context, note_mined, settle};
+use self::settle::{admit_to_context, note_blobs_displaced, note_mined, settle};
 use crate::{
-    Account, Attempt, Batch, BatchEvent, CoinLock, Content, ContextUse, Event, Lane, LaneRecord,
-    Millis, Part, Phase, Progress, Purpose, Sealed, SendState, Witnesses,
+    Account, Attempt, Batch, BatchEvent, Carries, CoinLock, Content, ContextUse, Event, Lane,
+    LaneRecord, Millis, Part, Phase, Progress, Purpose, Sealed, SendState, Witnesses,
 };
 
 /// Why an event no longer fits its lane.
@@ -135,19 +135,31 @@ fn change_batch(
             let pieces = frame.ok_or(Conflict::BatchMovedOn)?.split_at(*bytes);
             sealed.parts.splice(place..=place, pieces.map(Content::Frame).map(Part::unsigned));
         }
+        (BatchEvent::MovedToCalldata(frames), Phase::Sealed(sealed)) => {
+            let place = first_unsigned(sealed)?;
+            require(sealed.parts[place].content.blobs().is_some(), Conflict::BatchMovedOn)?;
+            let parts = frames.iter().cloned().map(Content::Frame).map(Part::unsigned);
+            sealed.parts.splice(place..=place, parts);
+        }
         (BatchEvent::Signed { send, purpose, daily_budget }, Phase::Sealed(sealed)) => {
             let place = first_unsigned(sealed)?;
             let is_empty = sealed.parts[place].content == Content::Empty;
             require(is_empty || record.halt.is_none(), Conflict::Closed)?;
             can_reserve(send.reserved(), lane.budget_for(*purpose, *daily_budget, now))?;
             take_nonce(record, send, *purpose)?;
+            note_sort(record, &send.newest);
             sealed.parts[place].progress = Progress::Signed(send.clone());
         }
         (BatchEvent::Replaced { attempt, daily_budget }, Phase::Sealed(sealed)) => {
-            let (_, send) = signed_on(sealed, attempt.envelope.nonce)?;
+            let (place, send) = signed_on(sealed, attempt.envelope.nonce)?;
             let extra = attempt.worst_cost.saturating_sub(send.reserved());
             can_reserve(extra, lane.budget_left(*daily_budget, now))?;
+            note_sort(record, attempt);
             send.replace_with(Attempt::clone(attempt));
+            let part = &sealed.parts[place];
+            if let Some(send) = part.send_state().filter(|_| attempt.carries == Carries::Nothing) {
+                note_blobs_displaced(record, &part.content, send, now);
+            }
         }
         (BatchEvent::Tracked(nonce, tracking), Phase::Sealed(sealed)) => {
             let (place, send) = signed_on(sealed, *nonce)?;
@@ -232,6 +244,13 @@ fn take_nonce(record: &mut LaneRecord, send: &SendState, purpose: Purpose) -> Ap
         }
     }
     Ok(())
+}
+
+fn note_sort(record: &mut LaneRecord, newest: &Attempt) {
+    if let Account::Nonces(nonces) = &mut record.account {
+        nonces.with_blobs.remove(&newest.envelope.nonce);
+        nonces.with_blobs.extend(newest.has_blobs().then_some(newest.envelope.nonce));
+    }
 }
 
 fn note_context(record: &mut LaneRecord, context: ContextUse) {

@@ -35,16 +35,17 @@ pub fn settle(
         }
         (Outcome::Landed(mined, Carries::All), _) => {
             content.frame().inspect(|frame| record.sizing.note_landed(frame.bytes()));
+            content.blobs().inspect(|blobs| record.sizing.note_blobs_landed(blobs.hashes.len()));
             vec![landed(content, mined)]
         }
         (Outcome::Landed(mined, _), _) => {
             sealed.wasted = [sealed.wasted, mined.cost].into_iter().sum::<Cost>();
             note_displaced(record, &content, &send, now);
-            Vec::from_iter(content.frame().is_some().then(|| Part::unsigned(content)))
+            Vec::from_iter(content.holds_jobs().then(|| Part::unsigned(content)))
         }
         // A withdrawal or a call is not sent again unasked.
         (Outcome::Lost { .. }, _) => {
-            Vec::from_iter(content.frame().is_some().then(|| Part::unsigned(content)))
+            Vec::from_iter(content.holds_jobs().then(|| Part::unsigned(content)))
         }
     };
     sealed.parts.splice(place..=place, successors);
@@ -66,7 +67,10 @@ pub fn settle(
     record.final_nonce = record.final_nonce.max(nonce + 1);
     match &mut record.account {
         // Every nonce up to a final one is used for good.
-        Account::Nonces(nonces) => nonces.reclaim(0..nonce),
+        Account::Nonces(nonces) => {
+            nonces.reclaim(0..nonce);
+            nonces.with_blobs.retain(|other| *other > nonce);
+        }
         Account::Coins(utxos) => utxos.locks.retain(|lock| lock.nonce != nonce),
     }
     Ok(())
@@ -91,7 +95,21 @@ pub fn note_mined(
     }
 }
 
+/// This is noted when the displacer is signed, so that no more such batches are sealed, and again when it is
+/// final, so that the pause covers the displaced batch itself.
+pub fn note_blobs_displaced(
+    record: &mut LaneRecord,
+    content: &Content,
+    send: &SendState,
+    now: Millis,
+) {
+    if let Some(blobs) = content.blobs().filter(|_| !send.tracking.is_kept_out) {
+        record.sizing.note_blobs_displaced(blobs.hashes.len(), send.nonce, record.next_nonce, now);
+    }
+}
+
 fn note_displaced(record: &mut LaneRecord, content: &Content, send: &SendState, now: Millis) {
+    note_blobs_displaced(record, content, send, now);
     let tried = send.attempts().map(|attempt| content.reduced_to(attempt.carries));
     let Some(smallest) = tried.filter_map(|tried| Some(tried.frame()?.bytes())).min() else {
         return;

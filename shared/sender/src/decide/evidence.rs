@@ -66,7 +66,7 @@ fn carried_by(at: Situation, part: SignedPart, tx: &SentTx) -> Option<Carries> {
     let call = tx.call.as_ref()?;
     let to = match part.content {
         Content::Transfer { to, .. } | Content::Contract { to, .. } => to,
-        Content::Frame(_) | Content::Empty => &at.lane.record.id.sender,
+        Content::Frame(_) | Content::Blobs(_) | Content::Empty => &at.lane.record.id.sender,
     };
     let calldata = Digest::of(&call.data);
     let mut carriers = part.send.attempts().filter(|attempt| attempt.carries != Carries::Nothing);

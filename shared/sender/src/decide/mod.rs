@@ -3,6 +3,7 @@
 mod batching;
 mod evidence;
 mod foreign;
+mod sorts;
 mod stalls;
 
 pub use batching::{Load, hold_back};
@@ -118,6 +119,7 @@ fn follow(at: Situation, part: SignedPart) -> Option<Action> {
     let answers = at.view.answers.nonces.get(&nonce).unwrap_or(&unasked);
     if answers.is_new {
         return match answers.broadcast {
+            None if sorts::is_behind_other_sort(at, part) => None,
             None => Some(Action::Broadcast(batch, nonce)),
             Some(answer) => part.track(|tracking| tracking.sent |= answer == SendOutcome::Taken),
         };

@@ -3,11 +3,11 @@
 
 use l1w_chain::Window;
 
-use super::SignedPart;
+use super::{SignedPart, sorts};
 use crate::limits::{ECONOMICAL_PART_BYTES, MAX_REPLACED_ATTEMPTS, SMALLEST_PART_BYTES};
 use crate::{
-    Action, Batch, Carries, Content, NonceAnswers, Reason, Replacement, SendOutcome, Situation,
-    Wait,
+    Action, Batch, Carries, Content, Envelope, NonceAnswers, Reason, Replacement, SendOutcome,
+    Situation, Wait,
 };
 
 /// How long an attempt gets before it may be replaced, before it is sent again, and before it is overdue.
@@ -32,9 +32,10 @@ impl Patience {
         let (to_halve, to_halve_small, to_give_up) = match answer {
             SendOutcome::TooLarge => (Window::NONE, Window::NONE, Window::NONE),
             // Bumps get the first chance, since a pool may only be busy. A sequencer may hold one for 12 s.
-            SendOutcome::Taken | SendOutcome::Underpriced | SendOutcome::NonceUsed => {
-                (window(6, 10), window(24, 24), window(48, 48))
-            }
+            SendOutcome::Taken
+            | SendOutcome::Underpriced
+            | SendOutcome::OtherSort
+            | SendOutcome::NonceUsed => (window(6, 10), window(24, 24), window(48, 48)),
             SendOutcome::GasTooLow | SendOutcome::InsufficientFunds | SendOutcome::Unknown => {
                 (Window::NONE, window(12, 12), window(24, 24))
             }
@@ -52,25 +53,34 @@ pub fn push(at: Situation, part: SignedPart, answers: &NonceAnswers) -> Option<A
             || send.tracking.mined.is_some()
             || at.pending_nonce() <= send.nonce
             || has_waited(MAY_BE_DROPPED);
-        return may_be_dropped.then_some(Action::Broadcast(batch, send.nonce));
+        let is_due = may_be_dropped && !sorts::is_behind_other_sort(at, part);
+        return is_due.then_some(Action::Broadcast(batch, send.nonce));
     };
     if answer == SendOutcome::NonceUsed {
         return wait_for_evidence(at, part);
     }
 
-    let fees = send.newest.envelope.fees;
+    let Envelope { fees, blobs, .. } = send.newest.envelope;
+    if blobs.is_some() && !view.answers.has_asked_blob_fee {
+        return Some(Action::AskBlobFee);
+    }
     let is_outbid = fees.max_fee <= view.base_fee;
     let pays_the_market = !is_outbid && fees.tip.min(fees.max_fee - view.base_fee) >= view.tip;
+    // This does not excuse a stall, since plain transactions need not wait for blobs to get cheaper.
+    let is_outbid = is_outbid || blobs.is_some_and(|blobs| Some(blobs.max_fee) < view.blob_fee);
     let lacks_funds = answer == SendOutcome::InsufficientFunds
         && view.balance < send.newest.worst_cost + part.content.value();
     let is_first = send.nonce <= at.mined_nonce();
     let is_overdue =
         has_waited(if answer == SendOutcome::TooLarge { FIRST_CHANCE } else { OVERDUE });
     // Neither price nor money nor an earlier part explains why it is in no block.
-    let is_stalled =
-        is_first && !lacks_funds && (pays_the_market || answer == SendOutcome::TooLarge);
+    let is_whatever_it_pays = matches!(answer, SendOutcome::TooLarge | SendOutcome::OtherSort);
+    let is_stalled = is_first && !lacks_funds && (pays_the_market || is_whatever_it_pays);
 
     let progress = part.track(|tracking| {
+        if blobs.is_some() && send.newest.carries == Carries::All {
+            tracking.is_kept_out = answer == SendOutcome::OtherSort;
+        }
         let is_first_taken = answer == SendOutcome::Taken && !tracking.sent;
         if is_first_taken || tracking.mined.take().is_some() {
             tracking.sent = true;
@@ -90,8 +100,19 @@ pub fn push(at: Situation, part: SignedPart, answers: &NonceAnswers) -> Option<A
     let displacement = known_too_large(at, part)
         .filter(|_| has_waited(FIRST_CHANCE))
         .or_else(|| smaller(at, part, answer, stalled_for.filter(|_| is_overdue)?, patience));
-    let may_speculate = send.earlier.len() < MAX_SPECULATIVE_ATTEMPTS;
-    let replacement = displacement.map(Replacement::Displace).or(match answer {
+    let has_attempts_left = send.earlier.len() < MAX_SPECULATIVE_ATTEMPTS;
+    let may_speculate =
+        has_attempts_left && (answer != SendOutcome::Taken || at.has_a_doubling_to_spare(send));
+    let has_given_up = stalled_for >= Some(at.blocks_in(patience.to_give_up));
+    let replacement = match answer {
+        // A pool may only be late in dropping what the last block has mined.
+        SendOutcome::OtherSort => {
+            (is_overdue && stalled_for >= Some(at.blocks_in(OVERDUE))).then(|| sorts::switch(part))
+        }
+        _ if displacement.is_some() => displacement.map(Replacement::Displace),
+        _ if blobs.is_some() && has_given_up && is_overdue && has_attempts_left => {
+            Some(sorts::switch(part))
+        }
         _ if !has_waited(FIRST_CHANCE) || lacks_funds => None,
         SendOutcome::GasTooLow => Some(Replacement::AddGas),
         SendOutcome::Underpriced if may_speculate => Some(Replacement::Bump),
@@ -101,7 +122,7 @@ pub fn push(at: Situation, part: SignedPart, answers: &NonceAnswers) -> Option<A
             Some(Replacement::Bump)
         }
         _ => None,
-    });
+    };
 
     // Half of the room in the batch's record is kept for the part that holds up the others.
     let replaced: usize = part.batch.signed_parts().map(|(_, send)| send.earlier.len()).sum();
@@ -115,9 +136,7 @@ pub fn push(at: Situation, part: SignedPart, answers: &NonceAnswers) -> Option<A
         _ if answer == SendOutcome::InsufficientFunds && !is_stalled => {
             Some(Action::Wait(Reason::InsufficientFunds.into()))
         }
-        _ if stalled_for >= Some(at.blocks_in(patience.to_give_up)) => {
-            Some(Action::Wait(Reason::RefusedByNodes.into()))
-        }
+        _ if has_given_up => Some(Action::Wait(Reason::RefusedByNodes.into())),
         _ => None,
     }
 }

@@ -55,6 +55,9 @@ pub struct Sealed {
 pub struct Anchors {
     pub count: usize,
     pub root: Digest,
+    /// Before frames of version 2, the root was a payload of the stream.
+    #[serde(default)]
+    pub is_in_the_clear: bool,
 }
 
 /// When the service saw each step. These inform people, and decide nothing.

@@ -17,8 +17,8 @@ pub use ids::{BatchId, LaneId, Millis, age};
 pub use lane::Lane;
 pub use nonces::{ForeignSearch, NonceState, Witnesses};
 pub use part::{
-    Attempt, Carries, Content, Envelope, Fees, Frame, NonceSearch, Part, Progress, SendState,
-    Signature, Tracking,
+    Attempt, BlobOffer, Blobs, Carries, Content, Envelope, Fees, Frame, NonceSearch, Part,
+    Progress, SendState, Signature, Tracking,
 };
 pub use record::{Account, Halt, IndexCheck, LaneRecord, Role};
 pub use sizing::Sizing;

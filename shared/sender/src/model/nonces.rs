@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,9 @@ pub struct NonceState {
     pub foreign_pending: Option<(u64, u64)>,
     /// None again once all the lane's transactions are final.
     pub witnesses: Option<Witnesses>,
+    /// The unsettled nonces whose newest attempt is a blob transaction.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub with_blobs: BTreeSet<u64>,
 }
 
 /// The search for whatever used the lane's next nonce, while a node's count is past that.

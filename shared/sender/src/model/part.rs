@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use l1w_chain::{Address, Digest, Hash, Inclusion, Wei};
+use l1w_chain::{Address, Carrier, Digest, Hash, Inclusion, Wei};
 use serde::{Deserialize, Serialize};
 
 use super::Funding;
@@ -16,6 +16,8 @@ pub struct Part {
 #[serde(rename_all = "snake_case")]
 pub enum Content {
     Frame(Frame),
+    /// A whole batch, in blobs. It is never cut.
+    Blobs(Blobs),
     /// A transaction that only uses up a nonce.
     Empty,
     /// A withdrawal of the lane's funds.
@@ -38,6 +40,16 @@ pub struct Frame {
     pub size: usize,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slice: Option<Range<usize>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blobs {
+    /// Of its payloads.
+    pub root: Digest,
+    /// The versioned hashes, under which the blobs are stored.
+    pub hashes: Vec<Digest>,
+    /// What the batch would need as calldata.
+    pub calldata_gas: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +91,9 @@ pub struct Tracking {
     /// attempt was signed.
     pub clear_block: u64,
     pub search: Option<NonceSearch>,
+    /// Nodes last refused the whole part because they hold the key's transactions of the other sort.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_kept_out: bool,
 }
 
 /// What the final blocks from a part's `clear_block` up to `block` have shown of its nonce.
@@ -122,6 +137,16 @@ pub struct Envelope {
     pub nonce: u64,
     pub gas_limit: u64,
     pub fees: Fees,
+    /// Only a blob transaction has this. If it carries no batch in blobs, it has one blob of zeros.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blobs: Option<BlobOffer>,
+}
+
+/// So many blobs, and the most that is paid for one unit of their gas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BlobOffer {
+    pub count: usize,
+    pub max_fee: Wei,
 }
 
 /// Prices for gas.
@@ -164,14 +189,25 @@ impl Content {
     pub fn frame(&self) -> Option<&Frame> {
         match self {
             Self::Frame(frame) => Some(frame),
-            Self::Empty | Self::Transfer { .. } | Self::Contract { .. } => None,
+            Self::Blobs(_) | Self::Empty | Self::Transfer { .. } | Self::Contract { .. } => None,
         }
+    }
+
+    pub fn blobs(&self) -> Option<&Blobs> {
+        match self {
+            Self::Blobs(blobs) => Some(blobs),
+            Self::Frame(_) | Self::Empty | Self::Transfer { .. } | Self::Contract { .. } => None,
+        }
+    }
+
+    pub fn holds_jobs(&self) -> bool {
+        matches!(self, Self::Frame(_) | Self::Blobs(_))
     }
 
     pub fn value(&self) -> Wei {
         match self {
             Self::Transfer { value, .. } => *value,
-            Self::Frame(_) | Self::Empty | Self::Contract { .. } => 0,
+            Self::Frame(_) | Self::Blobs(_) | Self::Empty | Self::Contract { .. } => 0,
         }
     }
 
@@ -211,6 +247,20 @@ impl Part {
         }
     }
 
+    /// None while it is unsigned, and on Bitcoin for a part that an earlier release settled.
+    pub fn carrier(&self) -> Option<Carrier> {
+        match (&self.progress, &self.content) {
+            (Progress::Unsigned, _) => None,
+            (_, Content::Blobs(_)) => Some(Carrier::Blob),
+            (Progress::Signed(send), _) => Some(match &send.funding {
+                None => Carrier::Calldata,
+                Some(funding) if funding.commit_outputs == 0 => Carrier::OpReturn,
+                Some(_) => Carrier::DataDrop,
+            }),
+            (Progress::Final(mined), _) => mined.carrier.or(mined.tx_hash.usual_carrier()),
+        }
+    }
+
     /// The transaction that carries all of it, and that one's block, once a node has it.
     pub fn whereabouts(&self) -> Option<(&Hash, Option<u64>)> {
         let send = match &self.progress {
@@ -222,6 +272,12 @@ impl Part {
         let attempt = mined.and_then(|mined| send.attempt(&mined.tx_hash)).unwrap_or(&send.newest);
         (send.tracking.sent && attempt.carries == Carries::All)
             .then(|| (&attempt.signed.hash, mined.map(|mined| mined.block)))
+    }
+}
+
+impl Attempt {
+    pub fn has_blobs(&self) -> bool {
+        self.envelope.blobs.is_some()
     }
 }
 

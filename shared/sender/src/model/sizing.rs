@@ -13,6 +13,13 @@ const REFUSAL_PAUSE: Duration = Duration::from_secs(30);
 /// At most eight and a half hours.
 const MAX_PAUSE_DOUBLINGS: u32 = 10;
 const OP_RETURN_PAUSE: Duration = Duration::from_secs(86_400);
+/// How long a lane sends no blobs after a lone one was displaced. It doubles with each further displacement.
+const BLOB_PAUSE: Duration = Duration::from_secs(1_800);
+/// At most 32 hours.
+const MAX_BLOB_PAUSE_DOUBLINGS: u32 = 6;
+/// How long it sends half as many after several were displaced. Fewer blobs a transaction cost little more, and a
+/// trial that fails goes as calldata.
+const FEWER_BLOBS_PERIOD: Duration = Duration::from_secs(30 * 86_400);
 
 /// What a lane has learnt about the size of the transactions that get into blocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +28,11 @@ pub struct Sizing {
     refusal: Option<Refusal>,
     /// When a Bitcoin part in an OP_RETURN was last displaced.
     op_return_refused_at: Option<Millis>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    blob_refusal: Option<BlobRefusal>,
+    /// The fewest blobs, of more than one, that were displaced in one transaction, and when.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    too_many_blobs: Option<(usize, Millis)>,
 }
 
 /// A size that got through where a larger one did not.
@@ -43,6 +55,14 @@ struct Refusal {
     at: Millis,
     repeats: u32,
     /// Parts on lower nonces were in flight already, so their displacement is no repeat.
+    next_nonce: u64,
+}
+
+/// As `Refusal`, for a transaction with one blob.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct BlobRefusal {
+    at: Millis,
+    repeats: u32,
     next_nonce: u64,
 }
 
@@ -90,6 +110,37 @@ impl Sizing {
 
     pub(crate) fn note_op_return_refused(&mut self, now: Millis) {
         self.op_return_refused_at = Some(now);
+    }
+
+    /// The most blobs to put in one transaction now.
+    pub fn blob_limit(&self, now: Millis) -> usize {
+        if self.blob_refusal.is_some_and(|it| age(now, it.at) < BLOB_PAUSE * (1 << it.repeats)) {
+            return 0;
+        }
+        let too_many = self.too_many_blobs.filter(|(_, at)| age(now, *at) < FEWER_BLOBS_PERIOD);
+        too_many.map_or(usize::MAX, |(blobs, _)| blobs / 2)
+    }
+
+    pub(crate) fn note_blobs_displaced(
+        &mut self,
+        blobs: usize,
+        nonce: u64,
+        next_nonce: u64,
+        now: Millis,
+    ) {
+        if blobs == 1 {
+            let repeats =
+                self.blob_refusal.map_or(0, |old| old.repeats + u32::from(nonce >= old.next_nonce));
+            let repeats = repeats.min(MAX_BLOB_PAUSE_DOUBLINGS);
+            self.blob_refusal = Some(BlobRefusal { at: now, repeats, next_nonce });
+        } else if blobs <= self.blob_limit(now) {
+            self.too_many_blobs = Some((blobs, now));
+        }
+    }
+
+    pub(crate) fn note_blobs_landed(&mut self, blobs: usize) {
+        self.blob_refusal = None;
+        self.too_many_blobs.take_if(|(too_many, _)| blobs >= *too_many);
     }
 
     /// Whether a part of at most `bytes` has been displaced, and none as large has landed since.

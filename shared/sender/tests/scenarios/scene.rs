@@ -34,7 +34,12 @@ pub fn attempt(
     at_block: u64,
 ) -> Attempt {
     Attempt {
-        envelope: Envelope { nonce, gas_limit: 10, fees: Fees { max_fee: 21, tip: 1 } },
+        envelope: Envelope {
+            nonce,
+            gas_limit: 10,
+            fees: Fees { max_fee: 21, tip: 1 },
+            blobs: None,
+        },
         signed: Signature { hash: Hash(name.into()), signature: Vec::new() },
         carries,
         calldata: Digest::of(calldata),
@@ -45,14 +50,15 @@ pub fn attempt(
 
 pub fn mined(name: &str, block: u64) -> Inclusion {
     let (tx_hash, block_hash, cost) =
-        (Hash(name.into()), Hash("block".into()), Cost { gas: 10, fee: 110 });
-    Inclusion { tx_hash, block, block_hash, position: 0, cost, succeeded: true }
+        (Hash(name.into()), Hash("block".into()), Cost { gas: 10, blob_gas: 0, fee: 110 });
+    Inclusion { tx_hash, block, block_hash, position: 0, cost, succeeded: true, carrier: None }
 }
 
 /// A transaction of the lane's key to itself.
 pub fn sent(nonce: u64, data: &[u8]) -> SentTx {
     let call = Call { to: Address("0xlane".into()), value: 0, data: data.to_vec().into() };
     SentTx {
+        blobs: Vec::new(),
         hash: Hash("other".into()),
         nonce,
         place: Place { block: HEAD, position: 0 },
