@@ -406,3 +406,16 @@ async fn a_pool_that_is_a_block_late_in_letting_go_of_the_other_sort_costs_nothi
     world.settle().await;
     assert!(world.mined_shapes().iter().all(|(_, has_calldata)| *has_calldata));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_budget_holds_all_that_each_attempt_could_cost() {
+    let world = World::calm();
+    world.send_blob(data::random(1, 130_000)).await;
+    for attempts in [1, 2] {
+        let reserved = world.lanes().await[0].reserved();
+        let seen = world.lock().chain.seen.clone();
+        assert_eq!((seen.len(), reserved), (attempts, seen[attempts - 1].worst_cost()));
+        world.lock().chain.blob_fee = GWEI / 4;
+        world.blocks(2).await;
+    }
+}

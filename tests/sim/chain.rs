@@ -43,7 +43,7 @@ impl Tx {
         self.signed.blob_gas_used().unwrap_or(0)
     }
 
-    fn worst_cost(&self) -> u128 {
+    pub fn worst_cost(&self) -> u128 {
         let for_blobs =
             u128::from(self.blob_gas()) * self.signed.max_fee_per_blob_gas().unwrap_or(0);
         u128::from(self.body.gas_limit) * self.body.max_fee_per_gas
