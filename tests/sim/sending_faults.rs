@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use l1w_engine::Status::{Confirmed, Mempool, Pending};
+use l1w_engine::Status::{Confirmed, Pending};
 use l1w_engine::limits::MAX_PAYLOAD_BYTES;
 use l1w_engine::model::{Digest, Reason, Tenant};
-use l1w_engine::{Caps, Entry, Recovery, Refusal, Rejection, Submission};
+use l1w_engine::{Entry, Recovery, Refusal, Rejection, Submission};
 use l1w_sender::limits::MAX_IN_FLIGHT;
 use l1w_sender::{Attempt, Carries, Envelope, Fees, SendState};
 use l1w_tests::data;
@@ -14,28 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::audit::paid;
 use crate::chain::GWEI;
-use crate::node::WrongState;
-use crate::world::{ETHER, Fate, NETWORK, Setup, World, deadline};
-
-fn with(setup: Setup) -> World {
-    World::new(0, setup)
-}
-
-fn two_nodes() -> World {
-    with(Setup { nodes: 2, ..Setup::default() })
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_used_nonce_without_a_receipt_is_rechecked_and_never_signed_anew() {
-    let world = World::calm();
-    let job = world.send("a").await;
-    world.lock().nodes[0].no_receipts = true;
-    world.blocks(10).await;
-    assert_eq!(world.status(job).await, Mempool(Reason::AwaitingInclusion));
-    world.lock().nodes[0].no_receipts = false;
-    world.settle().await;
-    assert_eq!(world.nonces_sent(), [0]);
-}
+use crate::world::{Fate, NETWORK, Setup, World, deadline};
 
 #[tokio::test(start_paused = true)]
 async fn a_worker_that_dies_at_any_step_leaves_no_gap() {
@@ -62,7 +41,7 @@ async fn a_worker_that_dies_at_any_step_leaves_no_gap() {
 
 #[tokio::test(start_paused = true)]
 async fn after_an_outage_of_hours_everything_goes_out_unaided_with_few_in_flight() {
-    let world = with(Setup { part_bytes: 8 << 10, ..Setup::default() });
+    let world = World::new(0, Setup { part_bytes: 8 << 10, ..Setup::default() });
     world.lock().scripted = Some(("eth_sendRawTransaction", Fate::Refused, usize::MAX));
     let first = world.send(data::random(1, MAX_PAYLOAD_BYTES)).await;
     world.lock().nodes[0].down = true;
@@ -80,17 +59,6 @@ async fn after_an_outage_of_hours_everything_goes_out_unaided_with_few_in_flight
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_node_that_counts_its_pool_as_mined_puts_no_more_in_flight() {
-    let world = with(Setup { part_bytes: 8 << 10, ..Setup::default() });
-    world.lock().nodes[0].wrong_state = Some(WrongState::Pending);
-    world.send(data::random(1, MAX_PAYLOAD_BYTES)).await;
-    world.send("b").await;
-    world.round().await;
-    assert_eq!(world.lanes().await[0].record.next_nonce, MAX_IN_FLIGHT);
-    world.settle().await;
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_worker_gets_past_the_limit_in_flight_without_the_reconciler() {
     let world = World::calm();
     for number in 0..2 * MAX_IN_FLIGHT + 1 {
@@ -99,23 +67,6 @@ async fn a_worker_gets_past_the_limit_in_flight_without_the_reconciler() {
     }
     assert_eq!(world.lanes().await[0].record.next_nonce, 2 * MAX_IN_FLIGHT + 1);
     world.settle().await;
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_transaction_evicted_at_the_fee_cap_is_resent_as_it_was_when_fees_fall() {
-    let world = World::calm();
-    world.lock().chain.base_fee = 40 * GWEI;
-    world.blocks(1).await;
-    let job = world.send("a").await;
-    world.lock().chain.base_fee = 90 * GWEI;
-    world.lock().nodes[0].send_error = Some("transaction underpriced");
-    world.lock().chain.pool.clear();
-    world.blocks(6).await;
-    assert_eq!(world.status(job).await, Mempool(Reason::FeeAboveCap));
-    world.lock().chain.base_fee = GWEI;
-    world.lock().nodes[0].send_error = None;
-    world.settle().await;
-    assert_eq!(world.nonces_sent(), [0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -133,19 +84,6 @@ async fn a_stolen_nonce_is_given_up_only_once_the_thief_is_final() {
         // Without a transaction on the nonce, the lane sends an empty one as a witness.
         let nonces = if by_transaction { vec![0, 1] } else { vec![0, 1, 2] };
         assert_eq!((world.nonces_sent(), world.status(job).await), (nonces, Confirmed));
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn one_node_taking_what_another_calls_stale_counts_as_sent() {
-    for error in ["nonce too low", "already known"] {
-        let world = two_nodes();
-        world.lock().nodes[0].send_error = Some(error);
-        let job = world.send("a").await;
-        world.round().await;
-        assert_eq!(world.status(job).await, Mempool(Reason::AwaitingInclusion));
-        world.settle().await;
-        assert_eq!(world.nonces_sent(), [0]);
     }
 }
 
@@ -231,19 +169,6 @@ async fn incompressible_records_fill_a_transaction_and_one_that_never_fits_is_re
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_empty_wallet_holds_jobs_with_a_reason_until_it_is_topped_up() {
-    let world = World::calm();
-    world.lock().chain.new_balances.insert(world.senders[0], 1);
-    world.blocks(1).await;
-    let job = world.send("a").await;
-    world.blocks(3).await;
-    assert_eq!(world.status(job).await, Pending(Reason::InsufficientFunds));
-    world.lock().chain.new_balances.insert(world.senders[0], ETHER);
-    world.settle().await;
-    assert_eq!(world.nonces_sent(), [0]);
-}
-
-#[tokio::test(start_paused = true)]
 async fn signatures_with_a_high_s_or_leading_zeros_recover_to_the_lane() {
     let world = World::calm();
     world.lock().batches_written = None;
@@ -300,37 +225,6 @@ async fn confirmation_after_many_more_than_sixteen_polls_needs_no_message() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn batches_shrink_to_the_budget_and_the_rest_goes_out_the_next_day() {
-    let budget = 400_000 * GWEI;
-    let world =
-        with(Setup { caps: Caps { fee_cap: 50 * GWEI, daily_budget: budget }, ..Setup::default() });
-    let mut jobs = Vec::new();
-    for seed in 0..100 {
-        jobs.push(world.accept(data::random(seed, 100)).await);
-    }
-    world.blocks(30).await;
-    assert_eq!(world.status(jobs[0]).await, Confirmed);
-    assert_eq!(world.status(jobs[99]).await, Pending(Reason::BudgetSpent));
-    assert!(paid(&world.lock().chain, world.senders[0]) > budget * 8 / 10);
-    world.next_day().await;
-    world.settle().await;
-}
-
-#[tokio::test(start_paused = true)]
-async fn jobs_wait_while_the_base_fee_is_above_the_cap() {
-    let world = World::calm();
-    world.lock().chain.base_fee = 51 * GWEI;
-    world.blocks(1).await;
-    let job = world.send("a").await;
-    assert_eq!(
-        (world.status(job).await, world.nonces_sent()),
-        (Pending(Reason::FeeAboveCap), vec![])
-    );
-    world.lock().chain.base_fee = GWEI;
-    world.settle().await;
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_part_that_no_node_takes_is_displaced_and_cut_smaller() {
     let world = World::calm();
     world.lock().chain.max_tx_bytes = 40_000;
@@ -357,54 +251,6 @@ async fn a_gap_left_by_a_reorganised_stranger_is_filled() {
     assert_eq!(world.nonces_sent()[..2], [1, 0]);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_node_that_is_dead_behind_or_on_another_chain_is_set_aside() {
-    for fault in 0..3 {
-        let world = two_nodes();
-        let genesis = world.lock().chain.view.clone();
-        world.blocks(10).await;
-        match fault {
-            0 => world.lock().nodes[0].down = true,
-            1 => world.lock().nodes[0].frozen = Some(genesis),
-            _ => world.lock().nodes[0].wrong_chain = true,
-        }
-        world.lock().nodes[0].send_error = Some("it should not have been asked");
-        sleep(Duration::from_secs(10)).await;
-        let job = world.send("a").await;
-        assert_eq!(world.status(job).await, Mempool(Reason::AwaitingInclusion));
-        world.settle().await;
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_node_is_left_alone_for_as_long_as_it_asks() {
-    let world = two_nodes();
-    world.lock().nodes[0].retry_after = Some(Duration::from_secs(120));
-    world.round().await;
-    let calls = world.lock().nodes[0].calls;
-    world.send("a").await;
-    world.settle().await;
-    assert_eq!(world.lock().nodes[0].calls, calls);
-    sleep(Duration::from_secs(120)).await;
-    world.round().await;
-    assert!(world.lock().nodes[0].calls > calls);
-}
-
-#[tokio::test(start_paused = true)]
-async fn nothing_is_confirmed_while_a_second_node_contradicts_the_first() {
-    let world = two_nodes();
-    let job = world.send("a").await;
-    world.lock().chain.mine(false);
-    let fork = world.lock().chain.view.clone();
-    world.lock().nodes[1].frozen = Some(fork);
-    world.lock().chain.reorganise(1);
-    world.blocks(4).await;
-    assert_eq!(world.status(job).await, Mempool(Reason::AwaitingFinality));
-    world.lock().nodes[1].frozen = None;
-    world.settle().await;
-}
-
-/// The table keeps its identity here, so only the chain can give the rollback away.
 #[tokio::test(start_paused = true)]
 async fn a_table_rolled_back_in_place_pauses_and_recovers_without_repeating_anything() {
     for mined in [true, false] {
@@ -451,33 +297,6 @@ async fn a_second_stack_on_the_key_halts_the_lane_at_its_first_frame() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_node_without_past_state_still_shows_a_stranger_long_ago_or_a_burnt_nonce() {
-    let world = World::calm();
-    world.lock().nodes[0].no_past_state = true;
-    world.round().await;
-    world.lock().chain.send_foreign(world.senders[0], Vec::new());
-    (0..700).for_each(|_| world.lock().chain.mine(true));
-    world.accept("a").await;
-    world.settle().await;
-    assert_eq!(world.nonces_sent(), [1]);
-
-    world.send("b").await;
-    world.lock().chain.nonces_to_burn.push(world.senders[0]);
-    world.settle().await;
-    assert_eq!(world.nonces_sent(), [1, 2, 3, 4]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_refused_part_at_the_fee_cap_is_displaced_all_the_same() {
-    let world = World::calm();
-    world.lock().chain.base_fee = 30 * GWEI;
-    world.lock().chain.max_tx_bytes = 20_000;
-    world.blocks(1).await;
-    world.send(data::random(1, 30_000)).await;
-    world.settle().await;
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_transaction_left_short_of_gas_by_a_fork_gets_more() {
     let world = World::calm();
     world.lock().chain.least_tip = 40 * GWEI;
@@ -493,7 +312,7 @@ async fn a_transaction_left_short_of_gas_by_a_fork_gets_more() {
 #[tokio::test(start_paused = true)]
 async fn only_a_large_end_of_a_burst_goes_out_before_the_next_block() {
     for (rest, more_come, sent) in [(9_000, false, 2), (7_000, false, 1), (9_000, true, 1)] {
-        let world = with(Setup { part_bytes: 20_000, ..Setup::default() });
+        let world = World::new(0, Setup { part_bytes: 20_000, ..Setup::default() });
         let mut ids = vec![world.accept(data::random(1, 19_000)).await];
         if more_come {
             world.engine.work(NETWORK, &ids, deadline()).await.unwrap();

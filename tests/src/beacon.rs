@@ -9,7 +9,8 @@ use axum::routing::get;
 use axum::{Json, Router};
 use ethers_providers::{Http, Provider};
 use serde_json::{Value, json};
-use tokio::task::JoinHandle;
+
+use crate::server::Server;
 
 /// Ethereum's.
 pub const GENESIS_TIME: u64 = 1_606_824_023;
@@ -32,19 +33,11 @@ struct Inner {
 pub struct Beacon {
     pub url: String,
     inner: Arc<Inner>,
-    server: JoinHandle<()>,
-}
-
-impl Drop for Beacon {
-    fn drop(&mut self) {
-        self.server.abort();
-    }
+    _server: Server,
 }
 
 impl Beacon {
     pub async fn start(chain: &Provider<Http>) -> Self {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}/SECRET", listener.local_addr().unwrap());
         let inner = Arc::new(Inner { chain: chain.clone(), controls: Mutex::default() });
         let data = |data: Value| get(async move || Json(json!({"data": data})));
         let router = Router::new()
@@ -58,11 +51,8 @@ impl Beacon {
             )
             .route("/SECRET/eth/v1/beacon/blobs/{slot}", get(blobs))
             .with_state(inner.clone());
-        Self {
-            url,
-            inner,
-            server: tokio::spawn(async { axum::serve(listener, router).await.unwrap() }),
-        }
+        let server = Server::start(router).await;
+        Self { url: format!("http://{}/SECRET", server.address), inner, _server: server }
     }
 
     pub fn controls(&self) -> MutexGuard<'_, Controls> {

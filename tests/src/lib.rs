@@ -16,4 +16,5 @@ pub mod process;
 pub mod proxy;
 pub mod recorder;
 pub mod relay;
+mod server;
 pub mod stack;

@@ -13,11 +13,11 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use serde_json::{Value, json};
-use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use crate::plan::Plan;
 use crate::pool_rules::{MAX_TX_BYTES, check_alone, check_beside, check_replacement};
+use crate::server::Server;
 
 #[derive(Default)]
 pub struct Controls {
@@ -73,19 +73,11 @@ struct Inner {
 pub struct Proxy {
     pub url: String,
     inner: Arc<Inner>,
-    server: JoinHandle<()>,
-}
-
-impl Drop for Proxy {
-    fn drop(&mut self) {
-        self.server.abort();
-    }
+    _server: Server,
 }
 
 impl Proxy {
     pub async fn start(upstream: &str) -> Self {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}/SECRET?key=SECRET", listener.local_addr().unwrap());
         let inner = Arc::new(Inner {
             upstream: upstream.into(),
             http: reqwest::Client::new(),
@@ -95,11 +87,8 @@ impl Proxy {
             .fallback(serve)
             .layer(DefaultBodyLimit::disable())
             .with_state(inner.clone());
-        Self {
-            url,
-            inner,
-            server: tokio::spawn(async { axum::serve(listener, router).await.unwrap() }),
-        }
+        let server = Server::start(router).await;
+        Self { url: format!("http://{}/SECRET?key=SECRET", server.address), inner, _server: server }
     }
 
     pub fn controls(&self) -> MutexGuard<'_, Controls> {

@@ -8,7 +8,7 @@ use l1w_sender::GAS_PER_BLOB;
 use l1w_tenants::Quota;
 
 use super::{Refusal, Rejection, Submission};
-use crate::lane::{LaneDriver, Offered};
+use crate::lane::{LaneDriver, Offered, payload_bytes};
 use crate::limits::{MAX_BATCH_BYTES, MAX_BLOB_BATCH_BYTES};
 use crate::model::{Tenant, Wei};
 use crate::{Engine, Result};
@@ -82,11 +82,12 @@ impl LaneDriver<'_> {
             if rest.is_empty() {
                 break;
             }
+            let first = first_of(rest, MAX_BLOB_BATCH_BYTES);
             let offered = Offered {
-                entries: first_of(rest, MAX_BLOB_BATCH_BYTES),
+                entries: first,
                 most_blobs: blobs::MAX_BLOBS,
                 affordable_blobs: blobs::MAX_BLOBS,
-                has_more_waiting: first_of(rest, MAX_BLOB_BATCH_BYTES).len() < rest.len(),
+                has_more_waiting: first.len() < rest.len(),
                 could_share: false,
                 view: &view,
                 context: &context,
@@ -114,9 +115,7 @@ impl LaneDriver<'_> {
                 quote.fee += estimate.cost_at(view.base_fee + view.tip);
             }
         }
-        let size =
-            |entries: &[Entry]| entries.iter().map(|entry| entry.data.len() as u128).sum::<u128>();
-        let (all, priced) = (size(entries), size(entries) - size(rest));
+        let (all, priced) = (payload_bytes(entries), payload_bytes(entries) - payload_bytes(rest));
         quote.gas = (u128::from(quote.gas) * all / priced.max(1)) as u64;
         quote.blob_gas = (u128::from(quote.blob_gas) * all / priced.max(1)) as u64;
         quote.fee = quote.fee.saturating_mul(all) / priced.max(1);

@@ -46,7 +46,7 @@ pub struct Offered<'a> {
     pub context: &'a CompressionContext,
 }
 
-fn size(entries: &[Entry]) -> u128 {
+pub(crate) fn payload_bytes(entries: &[Entry]) -> u128 {
     entries.iter().map(|entry| entry.data.len() as u128).sum()
 }
 
@@ -90,7 +90,8 @@ impl LaneDriver<'_> {
             let first = self.draft(entries.into(), self.network.part_bytes, context).await?;
             let first = first.finish(Draft::cheapest)?;
             let gas = u128::from(self.gas_as_calldata(&first.packed.stream, price));
-            least = least.min((gas * size(entries) / size(&first.entries).max(1)) as u64);
+            least = least
+                .min((gas * payload_bytes(entries) / payload_bytes(&first.entries).max(1)) as u64);
         }
         let least = least.saturating_sub(if offered.could_share { price.base } else { 0 });
         if count > most_blobs || !view.are_blobs_cheaper(gas, count, least) {

@@ -22,7 +22,7 @@ mod waiting;
 use std::sync::Arc;
 
 pub use backlog::Backlog;
-pub(crate) use blob_batch::Offered;
+pub(crate) use blob_batch::{Offered, payload_bytes};
 use bytes::Bytes;
 use l1w_chain::Call;
 use l1w_records::{Records, Stored};
